@@ -1,0 +1,205 @@
+"""What a study must satisfy beyond the shape of its fields."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
+
+from fedvambn_shared.spelling import quoted, suggestion
+from fedvambn_shared.study import graph, limits
+
+if TYPE_CHECKING:
+    from fedvambn_shared.study.schema import Module, Study, Variable
+
+
+class Mistakes(ValueError):
+    """Carries a study's mistakes through pydantic."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+def mistakes(study: Study, set_aside: frozenset[str]) -> list[str]:
+    """Each mistake, as `place: cause and remedy`.
+
+    `set_aside` names modules and variables that were too malformed to be part of `study`.
+    They have been reported already, so that their absence is no further mistake.
+    """
+    if too_large := list(_size(study)):
+        return too_large
+    found = [*_header(study), *_names(study)]
+    if not study.modules and not set_aside:
+        found.append("modules: there are none. Add a [modules.NAME] table with its variables.")
+    for name, module in study.modules.items():
+        found += _module(study, f"modules.{name}", module)
+        if not module.variables and not set_aside:
+            found.append(f"modules.{name}: it has no variables. Add some, or remove the module.")
+    found += _effects(study, set_aside)
+    if all(column.visit is None or column.visit in study.visits for column in study.columns):
+        found += _edges(study, set_aside)
+    return found
+
+
+def _size(study: Study) -> Iterator[str]:
+    modules = study.modules.values()
+    columns = [len(v.visits or m.visits) or 1 for m in modules for v in m.variables.values()]
+    for what, size, limit in (
+        ("variables", len(columns), limits.VARIABLES),
+        ("variables times visits", sum(columns), limits.COLUMNS),
+        ("modules times visits", sum(len(m.visits) or 1 for m in modules), limits.BLOCKS),
+    ):
+        if size > limit:
+            yield f"modules: {size:,} {what} exceed the limit of {limit:,}. Leave some out."
+
+
+def _texts(place: str, texts: Iterable[str]) -> Iterator[str]:
+    for text, times in Counter(texts).items():
+        if not text or text != text.strip() or not text.isprintable():
+            yield (
+                f"{place}: {quoted(text)} is empty, or has outer spaces or unprintable "
+                "characters. Write it plainly."
+            )
+        if times > 1:
+            yield f"{place}: {quoted(text)} is used {times} times. Give each its own name."
+
+
+def _header(study: Study) -> Iterator[str]:
+    yield from _texts("name", [study.name])
+    yield from _texts("visits", study.visits)
+    if study.visits and study.visit is None:
+        yield 'visit: it is missing. Name the column that holds the visit, as in visit = "visit".'
+    if study.visit is not None and not study.visits:
+        yield "visits: there are none. List them in time order, or remove the key visit."
+
+
+def _names(study: Study) -> Iterator[str]:
+    variables = [name for module in study.modules.values() for name in module.variables]
+    keys = [study.patient] if study.visit is None else [study.patient, study.visit]
+    yield from _texts("modules", study.modules)
+    yield from _texts("patient, visit and variables", keys + variables)
+    for name in [*study.modules, *variables]:
+        if "@" in name:
+            yield f"modules: {quoted(name)} holds '@', which marks a visit. Rename it."
+
+
+def _visits(place: str, visits: tuple[str, ...], known: tuple[str, ...], of: str) -> Iterator[str]:
+    yield from _texts(place, visits)
+    for visit in visits:
+        if visit not in known:
+            yield f"{place}: {quoted(visit)} is no visit of the {of}. {suggestion(visit, known)}"
+
+
+def _module(study: Study, place: str, module: Module) -> Iterator[str]:
+    if module.role == "treatment" and module.randomised is None:
+        yield (
+            f"{place}: a treatment must say whether it was assigned at random, because a wrong "
+            "guess would bias every effect. Add randomised = true or randomised = false."
+        )
+    if module.role != "treatment" and module.randomised is not None:
+        yield f"{place}.randomised: only a treatment can be randomised. Remove the key."
+    yield from _visits(f"{place}.visits", module.visits, study.visits, "study")
+    for name, variable in module.variables.items():
+        here = f"{place}.variables.{name}"
+        if variable.visits and not module.visits:
+            yield (
+                f"{here}: it has visits, but its module is measured once per patient. Give the "
+                "module its visits, and keep once-only variables in a module of their own."
+            )
+        else:
+            yield from _visits(f"{here}.visits", variable.visits, module.visits, "module")
+        levelled = variable.type in ("ordinal", "categorical")
+        yield from (_levels if levelled else _number)(here, variable)
+
+
+def _levels(place: str, variable: Variable) -> Iterator[str]:
+    if len(variable.levels) < 2:
+        yield (
+            f"{place}: it needs at least two levels. Taking them from the data would reveal rare "
+            'answers. List them from the protocol, as in levels = ["no", "yes"].'
+        )
+    if variable.range is not None or variable.decimals:
+        yield f"{place}: a variable with levels has no range or decimals. Remove them."
+    yield from _texts(f"{place}.levels", variable.levels)
+
+
+def _number(place: str, variable: Variable) -> Iterator[str]:
+    if variable.levels:
+        yield f"{place}: a number has no levels. Remove them, or make it ordinal or categorical."
+    if variable.type == "count" and variable.decimals:
+        yield f"{place}: a count has no decimals. Remove them, or make it real or positive."
+    if variable.range is None:
+        yield (
+            f"{place}: it has no range. Taking one from the data would reveal extreme patients. "
+            "Add range = [lowest, highest] from the protocol."
+        )
+        return
+    (low, high), (first, last) = variable.range, variable.steps
+    if low >= high:
+        yield f"{place}.range: {low:g} is not below {high:g}. Write [lowest, highest]."
+    elif first >= last:
+        yield (
+            f"{place}.range: it holds fewer than two values with {variable.decimals} decimals. "
+            "Widen it, or allow more decimals."
+        )
+    if low < 0 and variable.type != "real":
+        yield f"{place}.range: a {variable.type} variable cannot be {low:g}. Make it real."
+    if max(abs(first), abs(last)) > 10**limits.DIGITS:
+        yield (
+            f"{place}.range: its values need more than {limits.DIGITS} digits. "
+            "Use a larger unit or fewer decimals."
+        )
+
+
+def _effects(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
+    columns = {column.label: column for column in study.columns}
+    for number, effect in enumerate(study.effects, 1):
+        place = f"effect of {quoted(effect.group)} on {quoted(effect.outcome)}"
+        for label in (effect.outcome, effect.group):
+            if label not in columns and label.partition("@")[0] not in set_aside:
+                yield f"{place}: there is no column {quoted(label)}. {suggestion(label, columns)}"
+        if effect.outcome == effect.group:
+            yield f"{place}: the outcome is the group itself. Name another column."
+        if effect.contrast[0] == effect.contrast[1]:
+            yield f"{place}: the contrast names one level twice. Name two."
+        if effect in study.effects[: number - 1]:
+            yield f"{place}: it is declared twice. Remove one."
+        if effect.group not in columns:
+            continue
+        group = columns[effect.group].variable
+        if group.type not in ("ordinal", "categorical"):
+            yield f"{place}: the group is a number. Name an ordinal or categorical column."
+            continue
+        for level in effect.contrast:
+            if level not in group.levels:
+                yield f"{place}: {quoted(level)} is no level. {suggestion(level, group.levels)}"
+
+
+def _edges(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
+    modules = {name: name for name in study.modules}
+    modules |= {block.name: block.module for block in graph.blocks(study)}
+    for key, pairs in (("require", study.edges.require), ("forbid", study.edges.forbid)):
+        for end in dict.fromkeys(end for pair in pairs for end in pair):
+            if end not in modules and end.partition("@")[0] not in set_aside:
+                yield f"edges.{key}: there is no module {quoted(end)}. {suggestion(end, modules)}"
+    forbidden = graph.forbidden_edges(study)
+    order: TopologicalSorter[str] = TopologicalSorter()
+    for start, end in study.edges.require:
+        if start not in modules or end not in modules or modules[start] in set_aside:
+            continue
+        place = f"edges.require: {start} -> {end}"
+        edges = graph.required_by(study, start, end)
+        if study.modules[modules[end]].randomised:
+            yield f"{place} points into a randomised treatment, which has no causes. Remove it."
+        elif not edges and modules[end] not in set_aside:
+            yield f"{place} goes back in time or joins a module to itself. Reverse or remove it."
+        elif forbidden.intersection(edges):
+            yield f"{place} is also forbidden. Keep one of the two."
+        for source, target in edges:
+            order.add(target, source)
+    try:
+        order.prepare()
+    except CycleError as error:
+        yield f"edges.require: {' -> '.join(error.args[1])} is a cycle. Remove one of its edges."

@@ -1,0 +1,163 @@
+"""The study as frozen values. Every way of making a `Study` runs all of its checks."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationInfo,
+    model_validator,
+)
+
+from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.spelling import quoted, suggestion
+from fedvambn_shared.study import limits
+from fedvambn_shared.study.checks import Mistakes, mistakes
+
+Role = Literal["baseline", "history", "treatment", "biomarker", "outcome", "imaging", "endpoint"]
+VariableType = Literal["real", "positive", "count", "ordinal", "categorical"]
+
+Text = Annotated[str, Field(max_length=limits.TEXT)]
+# Levels and visits may be written as numbers, and are text from then on.
+Code = Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+Visits = Annotated[tuple[Code, ...], Field(max_length=limits.VISITS)]
+Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Pairs = Annotated[tuple[tuple[Text, Text], ...], Field(max_length=limits.EDGES)]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def _default_decimals(fields: dict[str, Any]) -> int:
+    """Enough for a thousand steps across the range, and to write both of its ends."""
+    if fields.get("type") not in ("real", "positive") or fields.get("range") is None:
+        return 0
+    low, high = fields["range"]
+    for_steps = math.ceil(3 - math.log10(high - low)) if 0 < high - low < math.inf else 0
+    for_ends = (-int(Decimal(repr(end)).normalize().as_tuple().exponent) for end in (low, high))
+    return min(max(0, for_steps, *for_ends), limits.DECIMALS)
+
+
+class Variable(_Frozen):
+    """A number has a `range` and `decimals`; an ordinal or categorical variable has `levels`.
+
+    The range of a `positive` variable may start at 0. Empty `visits` means those of the module.
+    """
+
+    type: VariableType
+    range: tuple[Bound, Bound] | None = None
+    decimals: int = Field(default_factory=_default_decimals, strict=True, ge=0, le=limits.DECIMALS)
+    levels: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS)
+    visits: Visits = ()
+    label: Text | None = None
+    unit: Text | None = None
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """The least and greatest value that can be written, in units of the last decimal."""
+        if self.range is None:
+            return 0, len(self.levels) - 1
+        low, high = (Decimal(repr(end)).scaleb(self.decimals) for end in self.range)
+        return math.ceil(low), math.floor(high)
+
+
+class Module(_Frozen):
+    """Variables that are modelled together. Empty `visits` means once per patient."""
+
+    role: Role
+    randomised: StrictBool | None = None
+    visits: Visits = ()
+    variables: dict[Text, Variable] = Field(max_length=limits.VARIABLES)
+
+
+class Effect(_Frozen):
+    """The mean of the column `outcome` in the first level of `contrast`, minus the second."""
+
+    outcome: Text
+    group: Text
+    contrast: tuple[Code, Code]
+
+
+class Edges(_Frozen):
+    """Pairs of (from, to); each end is `module` or `module@visit`."""
+
+    require: Pairs = ()
+    forbid: Pairs = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    """One variable at one visit, or once per patient if `visit` is None."""
+
+    label: str
+    name: str
+    visit: str | None
+    module: str
+    variable: Variable
+
+
+class Study(_Frozen):
+    """The order of modules and variables fixes that of `columns`: never sort a study's keys."""
+
+    name: Text
+    patient: Text
+    visit: Text | None = None
+    visits: Visits = ()
+    modules: dict[Text, Module] = Field(max_length=limits.MODULES)
+    effects: tuple[Effect, ...] = Field(default=(), max_length=limits.EFFECTS)
+    edges: Edges = Edges()
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        if found := mistakes(self, (info.context or {}).get("set_aside", frozenset())):
+            raise Mistakes(found)
+        return self
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """Every variable by its name, in the order of a table's columns."""
+        return {n: v for module in self.modules.values() for n, v in module.variables.items()}
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """Every variable at each of its visits, ordered by module, variable and visit."""
+        order = {visit: index for index, visit in enumerate(self.visits)}
+        found = []
+        for module_name, module in self.modules.items():
+            for name, variable in module.variables.items():
+                visits = sorted(variable.visits or module.visits, key=lambda v: order.get(v, -1))
+                found += [Column(f"{name}@{v}", name, v, module_name, variable) for v in visits]
+                if not visits:
+                    found.append(Column(name, name, None, module_name, variable))
+        return tuple(found)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {column.label: index for index, column in enumerate(self.columns)}
+
+    def position(self, label: str) -> int:
+        """Where the column `name` or `name@visit` stands in `columns`."""
+        if label not in self._positions:
+            raise FedvambnError(
+                f"The study has no column {quoted(label)}. {suggestion(label, self._positions)}"
+            )
+        return self._positions[label]
+
+    @cached_property
+    def _json(self) -> str:
+        return self.model_dump_json()
+
+    # Dictionaries compare without their order and have no hash; the JSON has both.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self._json == other._json
+
+    def __hash__(self) -> int:
+        return hash(self._json)
