@@ -56,7 +56,7 @@ def _size(study: Study) -> Iterator[str]:
 
 
 def _texts(place: str, texts: Iterable[str]) -> Iterator[str]:
-    for text, times in Counter(texts).items():
+    for text, times in Counter(list(texts)).items():
         if not text or text != text.strip() or not text.isprintable():
             yield (
                 f"{place}: {quoted(text)} is empty, or has outer spaces or unprintable "
