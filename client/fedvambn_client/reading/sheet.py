@@ -1,0 +1,148 @@
+"""From a CSV file or a DataFrame to the study's columns, with their cells still uninterpreted."""
+
+import csv
+import os
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from fedvambn_client.reading.cells import BLANKS, folded
+from fedvambn_client.reading.findings import Findings
+from fedvambn_client.reading.options import Declared
+from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.spelling import nearest, quoted
+from fedvambn_shared.study import Study
+
+Source = Path | str | pd.DataFrame
+
+FILE_BYTES = 2_000_000_000
+_HEADER_WITHIN = 100  # lines
+_HEADER_LENGTH = 2_000_000
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    columns: dict[str, pd.Series]
+    decimal: str | None  # None where only the numbers themselves can tell
+    findings: Findings
+
+
+def load_sheet(study: Study, source: Source, split_by: str | None, declared: Declared) -> Sheet:
+    keys = [key for key in (study.patient, study.visit, split_by) if key is not None]
+    wanted = list(dict.fromkeys([*keys, *study.variables]))
+    if isinstance(source, pd.DataFrame):
+        if study.patient in source.index.names and study.patient not in source.columns:
+            source = source.reset_index()
+        at = _locate(wanted, [str(name) for name in source.columns], "The table")
+        columns = {name: source.iloc[:, position] for name, position in at.items()}
+        return Sheet(columns, declared.decimal, Findings("The table", first_row=0))
+    numeric = {name for name, v in study.variables.items() if not v.levels and name not in keys}
+    try:
+        with open(source, encoding=declared.encoding) as file, warnings.catch_warnings():
+            # pandas only warns when it drops the surplus cells of the first row.
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            if os.fstat(file.fileno()).st_size > FILE_BYTES:
+                raise FedvambnError(
+                    f"{source} is over the limit of {FILE_BYTES:,} bytes. "
+                    "Leave out the columns that the study does not use."
+                )
+            return _read_csv(file, str(source), wanted, numeric, declared.decimal)
+    except OSError as error:
+        raise FedvambnError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
+    except UnicodeError as error:
+        raise FedvambnError(
+            f"{source} is not {declared.encoding} text. Save it as CSV in UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+        raise FedvambnError(
+            f"{source} has a row with too many cells or an unclosed quote (counting from below "
+            f"the header: {str(error).strip()}). Put quotes around cells that hold the separator."
+        ) from error
+    except LookupError as error:
+        raise FedvambnError(f"--encoding: {error}. Name one such as utf-8 or cp1252.") from error
+
+
+def _read_csv(
+    file: TextIO, source: str, wanted: list[str], numeric: Collection[str], decimal: str | None
+) -> Sheet:
+    line, separator, header = _find_header(file, wanted, source)
+    at = _locate(wanted, header, source)
+    if decimal is None and separator == ",":
+        decimal = "."
+    # The parser's own numbers are the fastest, but only the text shows what '1.000' means.
+    parsed = [at[name] for name in numeric] if decimal == "." else []
+    types: dict[Any, Any] = {i: "category" for i in {*at.values(), len(header)} - {*parsed}}
+    types[at[wanted[0]]] = object  # ids are too many for categories
+    table = pd.read_csv(
+        file,
+        sep=separator,
+        names=range(len(header) + 1),  # the extra one catches rows whose cells have slipped
+        index_col=False,
+        dtype=types,
+        keep_default_na=False,
+        na_values={position: [*BLANKS, *map(str.upper, BLANKS)] for position in parsed},
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    findings = Findings(source, first_row=line + 1)
+    surplus = table[len(header)]
+    findings.problem(
+        np.flatnonzero(surplus.notna() & (surplus != "")),
+        None,
+        f"more cells than the header has. Put quotes around cells that hold {separator!r}.",
+    )
+    return Sheet({name: table[position] for name, position in at.items()}, decimal, findings)
+
+
+def _find_header(file: TextIO, wanted: list[str], source: str) -> tuple[int, str, list[str]]:
+    """Read up to the line that names all wanted columns, or else give the one that names most."""
+    names = set(map(folded, wanted))
+    best, most = None, 0
+    for number in range(1, _HEADER_WITHIN + 1):
+        line = file.readline(_HEADER_LENGTH).lstrip("\ufeff")
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if (count := len(names.intersection(map(folded, cells)))) > most:
+                best, most = (number, separator, cells), count
+        if most == len(names):
+            break
+    if best is None:
+        raise FedvambnError(
+            f"{source} has no header in its first {_HEADER_WITHIN} lines. It must be a CSV file "
+            f"with a row that names the study's columns, such as {quoted(wanted[0])}."
+        )
+    return best
+
+
+def _locate(wanted: list[str], header: Sequence[str], source: str) -> dict[str, int]:
+    """Each wanted column's position: under its exact name, or else in another case or spacing."""
+    exact: dict[str, list[int]] = {name: [] for name in wanted}
+    loose: dict[str, list[int]] = {}
+    for position, cell in enumerate(header):
+        if cell.strip() in exact:
+            exact[cell.strip()].append(position)
+        else:
+            loose.setdefault(folded(cell), []).append(position)
+    found = {name: exact[name] or loose.pop(folded(name), []) for name in wanted}
+    unused = [header[positions[0]] for positions in loose.values()]
+    problems = []
+    for name, positions in found.items():
+        if len(positions) > 1:
+            problems.append(f"{source} has {len(positions)} columns named {name}. Keep one.")
+        elif not positions:
+            close = nearest(name, unused) if len(problems) < 50 else None
+            hint = f"If {quoted(close)} is it, rename that. Otherwise add" if close else "Add"
+            problems.append(
+                f"{source} has no column {quoted(name)}. {hint} it, empty if it was not measured."
+            )
+    if problems:
+        raise FedvambnError(*problems)
+    return {name: positions[0] for name, positions in found.items()}
