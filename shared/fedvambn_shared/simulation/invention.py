@@ -67,19 +67,21 @@ def _invent(
     mix = np.append((1 - answers) * rng.dirichlet([4, 4, 3, 3, 2]), answers)
     kinds = [*_KINDS, *map(str, rng.choice(_KINDS, variables, p=mix))][: variables - 1]
     rng.shuffle(kinds)
+    # In some, one disease drives nearly everything; in others most variables stand alone.
+    tight = rng.uniform(0, 1)
     arms = ("control", "low", "high")[: rng.integers(2, 4)]
 
     panels: list[Panel] = []
     for number, (role, size) in enumerate(zip(roles, sizes, strict=True), 1):
         name = f"{role}{number}"
-        items = _items(rng, name, [kinds.pop() for _ in range(size)], role, sites)
-        panel = Panel(name, role, items, _links(rng, panels, role, len(items[0].loadings)))
+        items = _items(rng, name, [kinds.pop() for _ in range(size)], role, sites, tight)
+        panel = Panel(name, role, items, _links(rng, panels, role, len(items[0].loadings), tight))
         if role in ("biomarker", "outcome", "imaging"):
             sparse = role != "outcome" and visits > 3 and rng.random() < 0.4
             panel = replace(
                 panel,
                 visits=schedule[::2] if sparse else schedule,
-                persistence=rng.uniform(0.55, 0.93),
+                persistence=rng.uniform(0.65, 0.95),
                 drift=rng.normal(0.3, 0.3) if visits else 0.0,
                 skipped=rng.uniform(0.03, 0.25) * (role != "outcome" and rng.random() < 0.6),
             )
@@ -114,22 +116,22 @@ def _invent(
 
 
 def _links(
-    rng: np.random.Generator, earlier: list[Panel], role: Role, factors: int
+    rng: np.random.Generator, earlier: list[Panel], role: Role, factors: int, tight: float
 ) -> tuple[Link, ...]:
     causes = [p for p in earlier if role != "history" or p.role in ("baseline", "biomarker")]
     links = []
     for index in rng.permutation(len(causes))[: rng.integers(1, 4)]:
         cause = causes[index]
-        item = cause.items[0 if rng.random() < 0.6 else rng.integers(len(cause.items))]
-        weight = rng.uniform(0.2, 0.65) * rng.choice([-1, 1], p=[0.3, 0.7])
-        bend = _BENDS[rng.choice(len(_BENDS), p=[0.55, 0.2, 0.15, 0.1])]
-        factor = 0 if rng.random() < 0.6 else int(rng.integers(factors))
+        item = cause.items[0 if rng.random() < 0.8 else rng.integers(len(cause.items))]
+        weight = rng.uniform(0.3 + 0.3 * tight, 0.8) / (1 + len(links)) * rng.choice([-1, 1, 1, 1])
+        bend = _BENDS[rng.choice(len(_BENDS), p=[0.55, 0.2, 0.18, 0.07])]
+        factor = 0 if not links or rng.random() < 0.5 else int(rng.integers(factors))
         links.append(Link(cause.name, item.name, weight, factor, bend))
     return tuple(links)
 
 
 def _items(
-    rng: np.random.Generator, module: str, kinds: list[str], role: Role, sites: int
+    rng: np.random.Generator, module: str, kinds: list[str], role: Role, sites: int, tight: float
 ) -> tuple[Item, ...]:
     # The first item leads its module, so it is the most informative kind.
     lead = min(range(len(kinds)), key=lambda index: _KINDS.index(kinds[index]))
@@ -140,12 +142,13 @@ def _items(
     for number, kind in enumerate(kinds):
         name, shape = f"{module}_{number + 1}", _shape(rng, kind)
         loadings = rng.normal(0, 0.3 / np.sqrt(factors), factors)
-        strong = number == 0 or rng.random() < (0.2 if role == "baseline" else 0.4)
-        size = rng.uniform(0.7, 0.97) if strong else rng.uniform(0.05, 0.55)
+        strong = number == 0 or rng.random() < (0.2 if role == "baseline" else 0.3 + 0.5 * tight)
+        size = rng.uniform(0.75 if number else 0.9, 0.98) if strong else rng.uniform(0.1, 0.65)
         sign = 1 if number == 0 else rng.choice([-1, 1], p=[0.3, 0.7])
+        loadings[0] += 1.2 * sign * tight
         loadings[0 if number == 0 else rng.integers(factors)] = 2 * sign * size
         loadings *= size / np.linalg.norm(loadings)
-        item = Item(name, shape, tuple(loadings), persistence=rng.uniform(0.15, 0.85))
+        item = Item(name, shape, tuple(loadings), persistence=rng.uniform(0.3, 0.9))
         if number and rng.random() < 0.45:
             item = replace(item, gaps=rng.beta(0.6, 6.0))
         if number and sites > 1 and rng.random() < 0.05:
