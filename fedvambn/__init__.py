@@ -1,0 +1,39 @@
+"""Differentially private virtual patients from hospitals that never pool their data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedvambn.checking import check as check
+    from fedvambn.demonstration import demo as demo
+    from fedvambn.fitting import fit as fit
+    from fedvambn.model import Model as Model
+    from fedvambn.model import load as load
+    from fedvambn_shared.errors import FedvambnError as FedvambnError
+    from fedvambn_shared.simulation import simulate as simulate
+    from fedvambn_shared.study import Study as Study
+    from fedvambn_shared.study import load_study as load_study
+
+# Imported on first use, so that the command line starts without pandas or torch.
+_HOMES = {
+    "FedvambnError": "fedvambn_shared.errors",
+    "Model": "fedvambn.model",
+    "Study": "fedvambn_shared.study",
+    "check": "fedvambn.checking",
+    "demo": "fedvambn.demonstration",
+    "fit": "fedvambn.fitting",
+    "load": "fedvambn.model",
+    "load_study": "fedvambn_shared.study",
+    "simulate": "fedvambn_shared.simulation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from fedvambn.cli import main
+
+main()

@@ -1,0 +1,104 @@
+"""Commands that make, use and describe a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fedvambn
+from fedvambn.cli import options
+from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
+
+
+def fit(
+    study: options.StudyFile,
+    data: Annotated[list[Path], Argument(help="One table (CSV) for each site.")],
+    out: Annotated[Path, Option(help="Where to write the model.")],
+    epsilon: Annotated[float | None, Option(help="The privacy budget of the whole fit.")] = None,
+    delta: Annotated[float, Option(help="Keep it well below 1 / patients.")] = 1e-5,
+    no_privacy: Annotated[
+        bool, Option("--no-privacy", help="Add no noise. The model is then patient data.")
+    ] = False,
+    split_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each of its values is a site, and is public.")
+    ] = None,
+    as_json: options.AsJson = False,
+    missing: options.Missing = None,
+    clip: options.Clip = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Fit a model across sites whose tables are all on this machine."""
+    with progress_bar() as progress:
+        model = fedvambn.fit(
+            study,
+            data,
+            epsilon=epsilon,
+            delta=delta,
+            no_privacy=no_privacy,
+            split_by=split_by,
+            out=out,
+            progress=progress,
+            notify=tell,
+            **options.read_options(missing, clip, decimal, encoding),
+        )
+    if as_json:
+        show_json(model.inspect())
+    else:
+        show(f"Wrote {out}. {model.promise()}")
+    if model.private:
+        tell(
+            "Repeated fits on the same patients add up their privacy loss, and fit keeps no count."
+        )
+
+
+def sample(
+    model: options.ModelFile,
+    n: Annotated[int, Option("-n", "--patients", help="How many virtual patients.")],
+    out: Annotated[Path, Option(help="Where to write them (CSV).")],
+    seed: Annotated[int | None, Option(help="The same seed gives the same patients.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draw virtual patients from a model. Spends no privacy."""
+    from fedvambn.inputs import protect_inputs
+
+    protect_inputs(out, [model])
+    with progress_bar() as progress:
+        loaded = fedvambn.load(model)
+        loaded.sample_to_csv(out, n, seed, progress)
+    if as_json:
+        show_json({"out": str(out), "patients": n, "seed": seed, "private": loaded.private})
+    else:
+        show(f"Wrote {n:,} virtual patients to {out}. {loaded.promise()}")
+
+
+def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
+    """Show a model's privacy record and graph."""
+    loaded = fedvambn.load(model)
+    facts = loaded.inspect()
+    if as_json:
+        show_json(facts)
+        return
+    show(f"Study: {facts['study']}")
+    show(loaded.promise())
+    show(f"Patients: {facts['patients']:,}{' (a noisy count)' if loaded.private else ''}")
+    show(f"Sites: {', '.join(facts['sites'])}")
+    show_table(
+        ("Stage", "Rounds", "Numbers released", "Share of the budget"),
+        (
+            (
+                stage["name"],
+                f"{stage['rounds']:,}",
+                f"{stage['numbers']:,}",
+                f"{stage['rho'] / facts['rho']:.1%}" if loaded.private else "-",
+            )
+            for stage in facts["stages"]
+        ),
+    )
+    parents: dict[str, list[str]] = {}
+    for source, target in facts["edges"]:
+        parents.setdefault(target, []).append(source)
+    show(f"Edges: {len(facts['edges']):,}")
+    if parents:
+        rows = ((target, ", ".join(sources)) for target, sources in parents.items())
+        show_table(("Node", "Depends on"), rows, left=(0, 1))
