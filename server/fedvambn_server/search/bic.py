@@ -146,8 +146,8 @@ class Bic:
         """A Gaussian child's log-likelihood with each discrete toggle."""
         cells = self._cells
         size = cells.sizes[child]
-        owners, counts, scatter = cells.squares(*cells.regroup(factors, toggles), family)
-        residual = _log_determinant(scatter) - _log_determinant(scatter[:, :-size, :-size])
+        owners, (counts, scatter) = cells.squares(factors, tuple(toggles.tolist()), family)
+        residual = _log_determinant(scatter, size)
         return np.bincount(owners, self._likelihood(counts, residual, size, len(family) - size))
 
     def _sweep(
@@ -169,20 +169,19 @@ class Bic:
         cells = self._cells
         size = cells.sizes[child]
         inputs = len(family) - size
-        counts, rows = cells.rows(factors, family)
+        counts, rows = cells.rows(factors, family, np.concatenate([columns, family]))
         if not self._shared and counts.min() <= len(family):
             return
-        square = rows.take(family, axis=2) + counts[:, None, None] * np.diag(cells.ridge[family])
+        square = rows[:, :, len(columns) :] + counts[:, None, None] * np.diag(cells.ridge[family])
         root = np.linalg.cholesky(square)
         residual = 2 * np.log(root.diagonal(axis1=1, axis2=2)[:, inputs:]).sum(axis=1)
         fits[child] = self._likelihood(counts, residual, size, inputs).sum()
         if not batches:
             return
-        held = np.zeros(rows.shape[2], bool)
+        held = np.zeros(len(cells.ridge), bool)
         held[family] = True
         held = held[columns]
-        rows = rows.take(columns, axis=2)
-        rows[:, :, held] = family[:, None] == columns[held]
+        rows[:, :, held.nonzero()[0]] = family[:, None] == columns[held]
         if len(root) == 1:
             white = dtrsm(1.0, root[0].T, rows[0].T, side=1, overwrite_b=True).T[None]
         else:
@@ -196,7 +195,7 @@ class Bic:
             before = cells.blocks(factors, width).take(places, axis=1) * absent[:, None, None]
             before -= _gram(part[:, :inputs])
             pair = np.array([before, before - _gram(part[:, inputs:])]) * signs[:, None, None]
-            old, new = _log_determinant(pair)
+            old, new = _log_determinant(pair, width)
             changed = residual[:, None] + new - old
             each = self._likelihood(counts[:, None], changed, size, inputs + signs * width)
             fits[nodes] = each.sum(axis=0)
@@ -219,9 +218,14 @@ def _gram(part: Array) -> Array:
     return np.asarray(part.mT @ part)
 
 
-def _log_determinant(matrices: Array) -> Array:
-    """Not finite where a determinant is not positive."""
+def _log_determinant(matrices: Array, size: int) -> Array:
+    """That of the last `size` dimensions given the others; not finite unless it is positive."""
     if matrices.shape[-1] == 1:
         return np.asarray(np.log(matrices[..., 0, 0]))
-    signs, logs = np.linalg.slogdet(matrices)
-    return np.asarray(logs + np.log(signs))
+    try:
+        pivots = np.linalg.cholesky(matrices).diagonal(axis1=-2, axis2=-1)
+        return np.asarray(2 * np.log(pivots[..., -size:]).sum(axis=-1))
+    except np.linalg.LinAlgError:
+        # One singular matrix spoils the batch, so take the slower way that marks each.
+        whole, given = map(np.linalg.slogdet, (matrices, matrices[..., :-size, :-size]))
+        return np.asarray(whole.logabsdet - given.logabsdet + np.log(whole.sign * given.sign))

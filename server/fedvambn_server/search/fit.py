@@ -23,7 +23,7 @@ def fit_network(statistics: Statistics, parents: Mapping[str, Iterable[str]]) ->
     """A configuration without patients gets the fit that ignores the discrete parents."""
     cells = cells_of(statistics)
     names = [node.name for node in statistics.nodes]
-    families = [tuple(map(names.index, parents.get(name, ()))) for name in names]
+    families = tuple(tuple(map(names.index, parents.get(name, ()))) for name in names)
     order = topological_order(families)
     if len(order) < len(names):
         raise ValueError("The graph has a cycle.")
@@ -59,8 +59,8 @@ def _regression(
     """Each group's intercept, and each stratum's slopes and root."""
     family = np.concatenate([cells.dimensions[node] for node in (*inputs, child)])
     split = len(family) - cells.sizes[child]
-    counts, rows = cells.rows(factors, family)
-    covariance = rows[:, :, family] / counts[:, None, None] + np.diag(cells.ridge[family])
+    counts, scatter = cells.rows(factors, family, family)
+    covariance = scatter / counts[:, None, None] + np.diag(cells.ridge[family])
     root = np.linalg.cholesky(covariance)
     slopes = solve_triangular(root[:, :split, :split].mT, root[:, split:, :split].mT).mT
     codes, groups = cells.groups(factors)

@@ -17,9 +17,14 @@ from fedvambn_shared.network import Array
 # Added to each variance, as a share of its mean square, so that exact fits have finite scores.
 RIDGE = 1e-13
 
+Nodes = tuple[int, ...]
+Strata = tuple[Array, Array]
+
 
 class Cells(ABC):
     """The cells that hold patients, and where each node is found in them."""
+
+    ridge: Array  # by dimension, for one patient
 
     def __init__(self, statistics: Statistics) -> None:
         nodes = statistics.nodes
@@ -36,7 +41,7 @@ class Cells(ABC):
         self.groups = lru_cache(1024)(self._groups)
         self.blocks = lru_cache(256)(self._blocks)
 
-    def _groups(self, parents: tuple[int, ...]) -> tuple[Array, int]:
+    def _groups(self, parents: Nodes) -> tuple[Array, int]:
         """Each cell's group, numbered without gaps in C order, and the number of groups."""
         if not parents:
             return np.zeros(len(self.counts), np.intp), 1
@@ -44,7 +49,7 @@ class Cells(ABC):
         ranks = np.cumsum(np.bincount(codes) > 0)
         return ranks[codes] - 1, int(ranks[-1])
 
-    def regroup(self, parents: tuple[int, ...], toggles: Array) -> tuple[Array, Array]:
+    def regroup(self, parents: Nodes, toggles: Array) -> tuple[Array, Array]:
         """Group the cells once per toggle, with that node added to `parents` or removed.
 
         Returns each cell's group [toggles, cells], numbered on from one toggle to the next and
@@ -59,24 +64,22 @@ class Cells(ABC):
         codes += (counts.cumsum() - counts)[:, None]
         return codes, np.arange(len(toggles)).repeat(counts)
 
-    def _blocks(self, parents: tuple[int, ...], size: int) -> Array:
+    def _blocks(self, parents: Nodes, size: int) -> Array:
         """The scatter of each node of this size with itself: [strata, such nodes, size, size]."""
         spans = self.starts[self.sizes == size, None] + np.arange(size)
         return self.entries(parents, spans[:, :, None], spans[:, None, :])
 
     @abstractmethod
-    def entries(self, parents: tuple[int, ...], rows: Array, columns: Array) -> Array:
+    def entries(self, parents: Nodes, rows: Array, columns: Array) -> Array:
         """scatter[:, rows, columns] over the strata."""
 
     @abstractmethod
-    def rows(self, parents: tuple[int, ...], dimensions: Array) -> tuple[Array, Array]:
-        """Each stratum's count, and scatter[:, dimensions, :] without the ridge."""
+    def rows(self, parents: Nodes, dimensions: Array, columns: Array) -> Strata:
+        """Each stratum's count, and its scatter of `dimensions` by `columns` without the ridge."""
 
     @abstractmethod
-    def squares(self, codes: Array, owners: Array, dimensions: Array) -> tuple[Array, Array, Array]:
+    def squares(self, parents: Nodes, toggles: Nodes, dimensions: Array) -> tuple[Array, Strata]:
         """For the groupings of `regroup`: each stratum's toggle, count and square scatter."""
-
-    ridge: Array
 
 
 class OwnCovariances(Cells):
@@ -87,38 +90,43 @@ class OwnCovariances(Cells):
         self.products = products[self.kept].astype(float, copy=False)
         self.ridge = _ridge(np.einsum("kii->i", self.products) / self.total)
         self.strata = lru_cache(256)(self._strata)
+        self.toggled = lru_cache(64)(self._toggled)
 
-    def _strata(self, parents: tuple[int, ...]) -> tuple[Array | csc_array, Array, Array]:
+    def _strata(self, parents: Nodes) -> tuple[Array | csc_array, Array, Array]:
         codes, count = self.groups(parents)
         # For a few groups a dense product is quicker than setting up a sparse one.
         adder = np.eye(count).take(codes, axis=1) if count <= 12 else _adder(codes[None], count)
         return adder, adder @ self.counts, adder @ self.sums
 
-    def entries(self, parents: tuple[int, ...], rows: Array, columns: Array) -> Array:
+    def _toggled(self, parents: Nodes, toggles: Nodes) -> tuple[csc_array, Array, Array]:
+        codes, owners = self.regroup(parents, np.array(toggles))
+        seen = np.bincount(codes.ravel(), minlength=len(owners)) > 0
+        adder = _adder((seen.cumsum() - 1).take(codes), int(seen.sum()))
+        return adder, owners[seen], adder @ self.counts
+
+    def entries(self, parents: Nodes, rows: Array, columns: Array) -> Array:
         adder, counts, sums = self.strata(parents)
         products = self.products[:, rows, columns]
         scatter = (adder @ products.reshape(len(products), -1)).reshape(-1, *products.shape[1:])
         scatter -= sums[:, rows] * (sums / counts[:, None])[:, columns]
         return np.asarray(scatter + np.multiply.outer(counts, self.ridge[rows] * (rows == columns)))
 
-    def rows(self, parents: tuple[int, ...], dimensions: Array) -> tuple[Array, Array]:
+    def rows(self, parents: Nodes, dimensions: Array, columns: Array) -> Strata:
         adder, counts, sums = self.strata(parents)
         products = self.products.take(dimensions, axis=1).reshape(len(self.counts), -1)
         scatter = (adder @ products).reshape(len(counts), len(dimensions), -1)
         scatter -= (sums[:, dimensions] / counts[:, None])[:, :, None] * sums[:, None, :]
-        return counts, scatter
+        return counts, scatter.take(columns, axis=2)
 
-    def squares(self, codes: Array, owners: Array, dimensions: Array) -> tuple[Array, Array, Array]:
+    def squares(self, parents: Nodes, toggles: Nodes, dimensions: Array) -> tuple[Array, Strata]:
+        adder, owners, counts = self.toggled(parents, toggles)
         width = len(dimensions)
         pairs = (dimensions[:, None] * len(self.ridge) + dimensions).ravel()
         products = self.products.reshape(len(self.counts), -1).take(pairs, axis=1)
-        moments = np.concatenate([self.counts[:, None], self.sums[:, dimensions], products], axis=1)
-        moments = _adder(codes, len(owners)) @ moments
-        seen = moments[:, 0] > 0
-        moments = moments[seen]
-        counts, sums = moments[:, :1, None], moments[:, 1 : width + 1, None]
-        scatter = moments[:, width + 1 :].reshape(-1, width, width) - sums / counts * sums.mT
-        return owners[seen], counts.ravel(), scatter + counts * np.diag(self.ridge[dimensions])
+        moments = adder @ np.concatenate([self.sums.take(dimensions, axis=1), products], axis=1)
+        weights, sums = counts[:, None, None], moments[:, :width, None]
+        scatter = moments[:, width:].reshape(-1, width, width) - sums / weights * sums.mT
+        return owners, (counts, scatter + weights * np.diag(self.ridge[dimensions]))
 
 
 class SharedCovariance(Cells):
@@ -131,7 +139,7 @@ class SharedCovariance(Cells):
         self.ridge = _ridge((self.within.diagonal() + (self._spread(()) ** 2).sum(0)) / self.total)
         self.spread = lru_cache(64)(self._spread)
 
-    def _spread(self, parents: tuple[int, ...]) -> Array:
+    def _spread(self, parents: Nodes) -> Array:
         return self._deviations(self.groups(parents)[0], self.means)
 
     def _deviations(self, codes: Array, means: Array) -> Array:
@@ -142,24 +150,25 @@ class SharedCovariance(Cells):
         centres = sums[codes] / np.bincount(codes, self.counts)[codes, None]
         return np.asarray((means - centres) * np.sqrt(counts))
 
-    def entries(self, parents: tuple[int, ...], rows: Array, columns: Array) -> Array:
+    def entries(self, parents: Nodes, rows: Array, columns: Array) -> Array:
         spread = self.spread(parents)
         between = np.einsum("k...,k...->...", spread[:, rows], spread[:, columns])
         ridge = self.total * self.ridge[rows] * (rows == columns)
         return np.asarray(self.within[rows, columns] + between + ridge)[None]
 
-    def rows(self, parents: tuple[int, ...], dimensions: Array) -> tuple[Array, Array]:
+    def rows(self, parents: Nodes, dimensions: Array, columns: Array) -> Strata:
         spread = self.spread(parents)
-        scatter = self.within[dimensions]
-        scatter += np.dot(spread[:, dimensions].T, spread)
+        scatter = self.within[dimensions, : columns.max() + 1].take(columns, axis=1)
+        scatter += np.dot(spread[:, dimensions].T, spread.take(columns, axis=1))
         return np.array([self.total]), scatter[None]
 
-    def squares(self, codes: Array, owners: Array, dimensions: Array) -> tuple[Array, Array, Array]:
+    def squares(self, parents: Nodes, toggles: Nodes, dimensions: Array) -> tuple[Array, Strata]:
+        codes, _ = self.regroup(parents, np.array(toggles))
         means = self.means[:, dimensions]
         spread = np.array([self._deviations(row - row.min(), means) for row in codes])
         within = self.within[dimensions[:, None], dimensions]
         scatter = within + np.diag(self.total * self.ridge[dimensions]) + spread.mT @ spread
-        return np.arange(len(codes)), np.full(len(codes), self.total), scatter
+        return np.arange(len(codes)), (np.full(len(codes), self.total), scatter)
 
 
 def cells_of(statistics: Statistics) -> Cells:

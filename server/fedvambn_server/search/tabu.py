@@ -1,7 +1,8 @@
 """Tabu search over directed acyclic graphs."""
 
+import heapq
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from fedvambn_shared.network import Array
 
 Edge = tuple[str, str]
 Move = tuple[tuple[int, int], ...]  # the (parent, child) edges to toggle: one, or two to reverse
+Parents = tuple[tuple[int, ...], ...]  # a graph, as each node's parents in rising order
 
 # A smaller gain, as a share of the score, is rounding and no reason to go on.
 TOLERANCE = 1e-11
@@ -21,16 +23,21 @@ def tabu_search(
     allowed: Iterable[Edge] | None = None,
     required: Iterable[Edge] = (),
     *,
-    tenure: int = 10,
-    patience: int = 20,
+    tenure: int = 100,
+    patience: int = 30,
+    detours: int = 30,
 ) -> dict[str, tuple[str, ...]]:
     """The best graph found, as each node's parents, with the nodes in topological order.
 
     Edges are (parent, child). `allowed` defaults to all; a required edge is allowed too, and an
-    edge from a Gaussian node to a discrete one never is. Each step makes the best addition,
-    removal or reversal, even if it lowers the score. A pair of nodes changed in the last `tenure`
-    steps is left alone unless changing it beats the best graph so far. The search ends after
-    `patience` steps in a row that fail to; with 0 it is plain hill climbing.
+    edge from a Gaussian node to a discrete one never is.
+
+    Each step makes the best addition, removal or reversal that does not lead back to one of the
+    last `tenure` graphs, even if it lowers the score. After `patience` steps in a row without a
+    new best graph, the search returns to the best. A wrongly turned edge is soon held in place by
+    others that make up for it, in a valley too deep for such steps. So the search then takes
+    `detours`: it forces the cheapest reversal not yet tried, and climbs from there. With no
+    patience and no detours it is plain hill climbing.
     """
     names = score.names
     possible = score.discrete[:, None] | ~score.discrete
@@ -41,23 +48,41 @@ def tabu_search(
     if allowed is not None:
         free &= _matrix(score, allowed)
     graph = _Graph(score, free, fixed)
-    best, best_total = list(graph.parents), graph.total
-    recent: deque[tuple[int, int]] = deque(maxlen=tenure)
+    _walk(graph, (), tenure, patience)
+    tried: set[tuple[Move, Parents]] = set()
+    for _ in range(detours):
+        for _, move in graph.reversals():
+            attempt = move, tuple(graph.parents[node] for node in move[0])
+            if attempt not in tried:
+                tried.add(attempt)
+                _walk(graph, move, tenure, 0)
+                break
+    order = topological_order(graph.parents)
+    return {names[node]: tuple(names[p] for p in graph.parents[node]) for node in order}
+
+
+def _walk(graph: "_Graph", first: Move, tenure: int, patience: int) -> None:
+    """Make the move `first`, go on by tabu steps, and leave the graph at the best one seen."""
+    best, record = graph.parents, graph.total
+    tabu = deque([best], maxlen=tenure)
+    graph.apply(first)
     failures = 0
     while True:
-        record = best_total + TOLERANCE * abs(best_total) - graph.total
-        gain, move = graph.best_move(recent, record)
-        failures = 0 if gain > record else failures + 1
-        if not move or failures > patience:
+        margin = TOLERANCE * abs(record)
+        if graph.total > record + margin:
+            best, record, failures = graph.parents, graph.total, 0
+        tabu.append(graph.parents)
+        steps = (step for step in graph.moves() if graph.after(step[1]) not in tabu)
+        gain, move = next(steps, (0.0, ()))
+        # Climbing back from a forced move is no failure, but climbing back from a free one is.
+        failures += gain <= margin or (not first and graph.total + gain <= record + margin)
+        if not move or (failures > patience and graph.total + gain <= record + margin):
             break
         graph.apply(move)
-        recent.append(move[0])
-        if not failures:
-            best, best_total = list(graph.parents), graph.total
-    return {names[node]: tuple(names[p] for p in best[node]) for node in topological_order(best)}
+    graph.become(best)
 
 
-def topological_order(parents: list[tuple[int, ...]]) -> list[int]:
+def topological_order(parents: Parents) -> list[int]:
     """Parents first, and otherwise the lowest position first. Nodes behind a cycle are left out."""
     waiting = np.array([len(family) for family in parents])
     children: list[list[int]] = [[] for _ in parents]
@@ -81,7 +106,7 @@ class _Graph:
         self.neighbours = lru_cache(16 * n)(
             lambda child, parents: score.neighbours(child, parents, candidates[child])
         )
-        self.parents = [tuple(np.flatnonzero(column).tolist()) for column in fixed.T]
+        self.parents: Parents = tuple(tuple(np.flatnonzero(column).tolist()) for column in fixed.T)
         self.edges = fixed.T.copy()
         self.reversible = free & free.T
         order = topological_order(self.parents)
@@ -100,34 +125,41 @@ class _Graph:
     def total(self) -> float:
         return float(self.scores.sum())
 
-    def best_move(self, tabu: Iterable[tuple[int, int]], record: float) -> tuple[float, Move]:
-        """The best acyclic move that is not tabu or gains more than `record`, if there is one."""
-        n = len(self.gains)
-        pairs = np.array([*tabu], np.intp).reshape(-1, 2)
-        barred = np.concatenate([pairs @ (1, n), pairs @ (n, 1)])
-        toggles = self.gains.copy()
-        np.putmask(toggles, self.ancestors.T, -np.inf)
-        toggles = toggles.ravel()
-        toggles[barred[toggles[barred] <= record]] = -np.inf
-        top = int(toggles.argmax())
-        gain = float(toggles[top])
-        edges = np.flatnonzero(self.edges & self.reversible)
-        children, parents = np.divmod(edges, n)
-        reversals = self.gains[children, parents] + self.gains[parents, children]
-        better = np.flatnonzero(reversals > gain)
-        for edge in better[np.argsort(-reversals[better], kind="stable")]:
+    def moves(self) -> Iterator[tuple[float, Move]]:
+        """Every move that makes no cycle, with its gain, the best first."""
+        return heapq.merge(self.toggles(), self.reversals(), key=lambda step: -step[0])
+
+    def toggles(self) -> Iterator[tuple[float, Move]]:
+        gains = np.where(self.ancestors.T, -np.inf, self.gains)
+        while True:
+            child, parent = divmod(int(gains.argmax()), len(gains))
+            if gains[child, parent] == -np.inf:
+                return
+            yield gains[child, parent], ((parent, child),)
+            gains[child, parent] = -np.inf
+
+    def reversals(self) -> Iterator[tuple[float, Move]]:
+        children, parents = np.divmod(np.flatnonzero(self.edges & self.reversible), len(self.edges))
+        gains = self.gains[children, parents] + self.gains[parents, children]
+        for edge in np.argsort(-gains, kind="stable"):
+            if gains[edge] == -np.inf:
+                return
             parent, child = int(parents[edge]), int(children[edge])
-            if reversals[edge] <= record and edges[edge] in barred:
-                continue
             # Reversing makes a cycle just when a second path leads through another parent.
-            if not (self.ancestors[:, parent] & self.edges[child]).any():
-                return float(reversals[edge]), ((parent, child), (child, parent))
-        return gain, ((top % n, top // n),) if gain > -np.inf else ()
+            if not any(self.ancestors[other, parent] for other in self.parents[child]):
+                yield gains[edge], ((parent, child), (child, parent))
+
+    def after(self, move: Move) -> Parents:
+        parents = list(self.parents)
+        for parent, child in move:
+            parents[child] = tuple(sorted({*parents[child]} ^ {parent}))
+        return tuple(parents)
 
     def apply(self, move: Move) -> None:
+        """Toggle the edges in turn; none of them may close a cycle."""
         for parent, child in move:
+            self.parents = self.after(((parent, child),))
             self.edges[child, parent] ^= True
-            self.parents[child] = tuple(sorted({*self.parents[child]} ^ {parent}))
             below = np.concatenate([[child], np.flatnonzero(self.ancestors[:, child])])
             if self.edges[child, parent]:
                 self.ancestors[below] |= self.ancestors[parent]
@@ -135,7 +167,14 @@ class _Graph:
             else:
                 # A node has more ancestors than any of its ancestors has.
                 self._trace(below[self.ancestors[below].sum(axis=1).argsort()].tolist())
+        for child in {child for _, child in move}:
             self._rescore(child)
+
+    def become(self, parents: Parents) -> None:
+        families = list(enumerate(zip(map(set, self.parents), map(set, parents), strict=True)))
+        removed = [(parent, child) for child, (old, new) in families for parent in old - new]
+        added = [(parent, child) for child, (old, new) in families for parent in new - old]
+        self.apply((*removed, *added))
 
     def _trace(self, nodes: list[int]) -> None:
         """Work out the ancestors of these nodes, which come in topological order."""
