@@ -1,7 +1,13 @@
 """The fixed table of statistics that a site will sum. Any other kind is refused."""
 
+from typing import Annotated
+
+from pydantic import Field
+
+from fedvambn_shared.statistics.gradients import Gradients
 from fedvambn_shared.statistics.headcount import Headcount
+from fedvambn_shared.statistics.sums import Products, Sums
 
-Statistic = Headcount
+Statistic = Annotated[Headcount | Sums | Products | Gradients, Field(discriminator="kind")]
 
-__all__ = ["Headcount", "Statistic"]
+__all__ = ["Gradients", "Headcount", "Products", "Statistic", "Sums"]

@@ -1,0 +1,1 @@
+"""From noisy sums to a model. Nothing here knows how the sums travel."""

@@ -1,0 +1,105 @@
+"""What the product rounds say of every term, and which terms the next round should measure."""
+
+import numpy as np
+
+from fedvambn_server.estimation.allocation import precisions
+from fedvambn_server.estimation.releases import Release
+from fedvambn_server.estimation.shrinkage import shrink, shrink_matrix
+from fedvambn_server.estimation.terms import Terms
+from fedvambn_shared.likelihoods import Cells, Reals
+from fedvambn_shared.statistics import Products
+
+UNMEASURED = 1e3  # the variance of a reading that was never taken
+
+
+class Correlations:
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.rounds: list[tuple[Release, Reals]] = []
+        self.noise = np.full(len(terms), UNMEASURED)  # the variance of each term's reading
+        self._estimate(np.zeros(len(terms)))
+
+    def design(self, budget: float, virtual: Cells) -> tuple[Products, Reals]:
+        terms = self.terms
+        patients = max(200, min(2000, int(2e7 / len(terms))))
+        sample = terms.statistic(np.ones(len(terms))).of_cells(virtual[:, :patients])
+        # A small sample misses rare pairs, so the cost is at least that of unrelated answers.
+        cost = np.maximum(np.einsum("ij,ij->i", sample, sample) / sample.shape[1], 1 / terms.scale)
+        precision = precisions(terms.importance, self.variance, cost, budget)
+        weights = np.sqrt(precision / (precision @ cost))
+        return terms.statistic(weights), weights
+
+    def update(self, virtual: Cells, patients: float) -> None:
+        """Estimate afresh from all rounds, undoing their clips with these virtual patients."""
+        total, precision = np.zeros(len(self.terms)), np.full(len(self.terms), 1 / UNMEASURED)
+        for release, weights in self.rounds:
+            mean, variance = release.means(virtual, patients)
+            chosen = weights > 0
+            total[chosen] += weights[chosen] * mean / variance
+            precision[chosen] += weights[chosen] ** 2 / variance
+        self.noise = 1 / precision
+        self._estimate(total / precision)
+
+    def target(self) -> tuple[Reals, Reals]:
+        """The questions' correlations, and the weight that each deserves in a fit."""
+        terms = self.terms
+        doubt = self.by_question(self.variance)
+        weight = np.outer(terms.worth, terms.worth) * terms.free / (doubt + 0.04**2)
+        return terms.correlations(self.theta), weight
+
+    def by_question(self, values: Reals) -> Reals:
+        """The values of the level terms, at every pair of questions that they stand for."""
+        level = self.terms.kinds["level"]
+        half = self.terms.spread(level, values[level.span])
+        return np.maximum(half, half.T)
+
+    def _estimate(self, readings: Reals) -> None:
+        terms, noise = self.terms, self.noise
+        theta, variance = np.zeros(len(terms)), np.zeros(len(terms))
+
+        def settle(chosen: Reals | slice, centre: Reals | float, spread: Reals | float) -> None:
+            theta[chosen], variance[chosen] = shrink(
+                readings[chosen], noise[chosen], centre, spread
+            )  # type: ignore[index]
+
+        level, same = terms.kinds["level"], terms.kinds["same visit"]
+        own = np.flatnonzero(level.first == level.second)
+        lasting = np.zeros(len(terms.visits))
+        for gates, usual in ((False, 0.55), (True, 0.15)):
+            chosen = own[terms.gate[level.first[own]] == gates]
+            trust = 1 / (noise[chosen] + 0.2**2)
+            settle(chosen, (trust @ readings[chosen] + usual * 25) / (trust.sum() + 25), 0.15)
+            lasting[level.first[chosen]] = theta[chosen].clip(0, 0.98)
+
+        # Levels are shrunk as the correlations of each track's mean over visits.
+        size = np.sqrt(lasting + (1 - lasting) / terms.visits)
+        other = np.flatnonzero(level.first != level.second)
+        a, b = level.first[other], level.second[other]
+        unit = size[a] * size[b]
+        matrix, doubt = (
+            np.zeros((len(size), len(size))),
+            np.full((len(size), len(size)), UNMEASURED),
+        )
+        matrix[a, b] = matrix[b, a] = readings[other] / unit
+        doubt[a, b] = doubt[b, a] = noise[other] / unit**2
+        matrix, doubt = shrink_matrix(matrix, doubt, self._kin())
+        theta[other], variance[other] = matrix[a, b] * unit, doubt[a, b] * unit**2
+
+        a, b = same.first, same.second
+        passing = np.sqrt((1 - lasting[a]) * (1 - lasting[b]))
+        strength = np.sqrt(matrix**2 + doubt)
+        settle(same.span, 0.4 * matrix[a, b] * passing, passing * (0.03 + 0.25 * strength[a, b]))
+        trend = terms.kinds["trend"]
+        settle(trend.span, 0, 0.02 + 0.3 * strength[trend.first, trend.second])
+        settle(terms.kinds["decay"].span, 0.2 * lasting[terms.kinds["decay"].first], 0.06)
+        self.readings, self.theta, self.variance = readings, theta, variance
+
+    def _kin(self) -> Reals:
+        """Which tracks belong to one module, or are both gates."""
+        questions = self.terms.ranks.questions
+        layout, groups = questions.layout, np.empty(len(self.terms.visits), object)
+        for question, track in zip(questions, self.terms.track, strict=True):
+            field = layout.fields[question.field]
+            values = field.kind == "value"
+            groups[track] = layout.study.columns[field.columns[0]].module if values else "@"
+        return np.asarray(groups[:, None] == groups, float)

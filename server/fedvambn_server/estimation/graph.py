@@ -1,0 +1,95 @@
+"""The graph of modules, by tabu search on statistics estimated from the noisy releases."""
+
+import itertools
+import math
+
+import numpy as np
+
+from fedvambn_server.estimation.correlations import Correlations
+from fedvambn_server.estimation.links import Links, Parents
+from fedvambn_server.estimation.outline import Outline
+from fedvambn_server.estimation.ranks import contrasts
+from fedvambn_server.search import Bic, Discrete, Gaussian, Statistics, tabu_search
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.study.graph import Edge
+
+
+def search_graph(
+    outline: Outline, links: Links, correlations: Correlations, patients: float
+) -> Parents:
+    """`links` has every allowed edge, and so holds all that the releases say."""
+    effective, parameters = _evidence(outline, links, correlations, patients)
+    score = Bic(_statistics(outline, links.covariance, patients), effective, parameters)
+    return tabu_search(score, sorted(outline.allowed), sorted(_required(outline)))
+
+
+def _required(outline: Outline) -> set[Edge]:
+    """The study's own, and one for each declared effect, which the model must be able to show."""
+    layout, required = outline.questions.layout, set(outline.required)
+    position = {name: at for at, name in enumerate(outline.order)}
+    if any(position[a] > position[b] for a, b in required):
+        return required  # more forward edges could close a cycle
+    for effect in layout.study.effects:
+        fields = [
+            layout.column_fields[layout.study.position(c)] for c in (effect.group, effect.outcome)
+        ]
+        a, b = sorted((layout.fields[f].node for f in fields), key=position.__getitem__)
+        required |= {(a, b)} & outline.allowed
+    return required
+
+
+def _statistics(outline: Outline, covariance: Reals, patients: float) -> Statistics:
+    questions = outline.questions
+    nodes: list[Discrete | Gaussian] = []
+    arms, discrete, gaussian = [], [], []
+    for name in outline.order:
+        asked = questions.of_node[name]
+        field = questions[asked[0]].field
+        if questions.layout.fields[field].discrete:
+            nodes.append(Discrete(name, len(asked) + 1))
+            arms.append((questions.ranking[field], contrasts(questions, field)))
+            discrete += asked
+        else:
+            nodes.append(Gaussian(name, len(asked)))
+            gaussian += asked
+    levels = list(itertools.product(*(range(len(shares)) for shares, _ in arms)))
+    counts = patients * np.array([math.prod(a[0][k] for a, k in zip(arms, c)) for c in levels])
+    codes = np.array([[x for a, k in zip(arms, c) for x in a[1][k]] for c in levels])
+    shifts = covariance[np.ix_(discrete, gaussian)]
+    return Statistics(
+        nodes,
+        np.array(levels, np.intp).reshape(len(levels), len(arms)),
+        counts,
+        counts[:, None] * (codes @ shifts),
+        covariance=covariance[np.ix_(gaussian, gaussian)] - shifts.T @ shifts,
+    )
+
+
+def _evidence(
+    outline: Outline, links: Links, correlations: Correlations, patients: float
+) -> tuple[dict[str, float], dict[Edge, float]]:
+    """BIC must count the noise as well as the patients, or noise turns into edges.
+
+    A node's effective number of patients is the inverse variance of a typical correlation. An edge
+    frees the coefficients that stand out, and pays for what the rest would fit by chance.
+    """
+    terms, order = correlations.terms, outline.order
+    sampling = 1 / (patients * terms.scale)
+    precision = correlations.by_question(1 / (sampling + correlations.noise)) * outline.free
+    effective = np.array(
+        [np.quantile(precision[outline.node_of == n], 0.8) for n in range(len(order))]
+    )
+    effective = np.maximum(effective, 20)
+    inverse = np.linalg.inv(links.covariance)
+    partial = inverse**2 / np.outer(np.diag(inverse), np.diag(inverse))
+    clear = outline.block_sums(precision * partial > np.log(np.maximum(precision, 20)))
+    # Shrinkage has removed all but this share of each reading's error.
+    kept = correlations.by_question(np.minimum(correlations.variance / correlations.noise, 1))
+    chance = outline.block_sums(kept**2 * outline.free) / np.log(effective)
+    counts = np.maximum(clear, 1) * CLEAR + chance * CHANCE
+    position = {name: at for at, name in enumerate(order)}
+    parameters = {(a, b): float(counts[position[a], position[b]]) for a, b in outline.allowed}
+    return dict(zip(order, effective.tolist(), strict=True)), parameters
+
+
+CLEAR, CHANCE = 1, 1

@@ -1,0 +1,208 @@
+"""Trains the HI-VAEs: first on the draft's virtual patients, for free, then by private steps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from fedvambn_server.estimation.ranks import Ranks
+from fedvambn_server.sites import Sites
+from fedvambn_shared.hivae.module import LEAST_SPREAD, HiVae
+from fedvambn_shared.hivae.shapes import COMPONENTS, parameter_count
+from fedvambn_shared.likelihoods import MISSING, Cells, Reals
+from fedvambn_shared.model.generator import Decoder
+from fedvambn_shared.statistics import Gradients
+from fedvambn_shared.statistics.gradients import ModuleGradient
+from fedvambn_shared.statistics.lookups import Lookups
+
+WARM_STEPS = 80
+BATCH = 512
+DRIFT = 0.03  # how far real patients are expected to pull a weight, in its own Fisher units
+STEP = 0.7
+
+
+@dataclass(frozen=True)
+class Trainee:
+    """One module's HI-VAE, with the recipe for its input."""
+
+    tracks: tuple[int, ...]
+    gradient: ModuleGradient
+
+    def with_weights(self, weights: Reals) -> "Trainee":
+        update = {"weights": weights.astype(np.float32)}
+        return replace(self, gradient=self.gradient.model_copy(update=update))
+
+    def hivae(self) -> HiVae:
+        return HiVae(self.gradient.questions, self.gradient.latents, self.gradient.weights)
+
+    def decoder(self, rng: np.random.Generator) -> Decoder:
+        hivae = self.hivae()
+        half = rng.standard_normal((max(10_000, 4 * hivae.code_size), hivae.code_size), np.float32)
+        codes = np.r_[half, -half]
+        slopes = np.linalg.solve(codes.T @ codes, codes.T @ hivae.generate(codes)).T
+        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
+        return Decoder(self.tracks, hivae.latents, self.gradient.weights, slopes)
+
+
+def warm_start(
+    ranks: Ranks, shares: list[Reals], covariance: Reals, virtual: Cells, rng: np.random.Generator
+) -> dict[str, Trainee]:
+    trainees = {}
+    for module, visits in _modules(ranks):
+        tracks = tuple(sorted({track for visit in visits for track in visit}))
+        latents = min(max(len(tracks) // 3, 1), 4)
+        count = parameter_count(len(tracks), latents)
+        gradient = ModuleGradient(
+            visits=len(visits),
+            questions=len(tracks),
+            latents=latents,
+            answers=_answers(ranks, shares, tracks, visits),
+            weights=_factor_analysis(_pooled(covariance, tracks, visits), latents, rng),
+            scales=np.ones(count),
+        )
+        trainee = Trainee(tracks, gradient)
+        trainees[module] = trainee.with_weights(_fit(trainee, virtual, rng))
+    return trainees
+
+
+def train_privately(
+    sites: Sites,
+    trainees: dict[str, Trainee],
+    virtual: Cells,
+    patients: float,
+    shares: list[float],
+    rng: np.random.Generator,
+    after_round: Callable[[], None],
+) -> dict[str, Trainee]:
+    """Natural-gradient steps, each as long as the evidence so far warrants.
+
+    Virtual patients give each gradient's scale, the clip, and the Fisher information. A direction
+    moves like a Kalman filter's estimate, so that noise alone leaves the warm start where it is.
+    """
+    trainees, sample, curvature = dict(trainees), [], {}
+    for module, trainee in trainees.items():
+        gradients = trainee.gradient.of_cells(virtual[:, :4000], rng)
+        size = np.sqrt((gradients**2).mean(0))
+        scales = 1 / (size + 0.3 * np.sqrt(np.mean(size**2)) + 1e-6)
+        scales *= 1 if len(trainee.tracks) > 1 else 0.1  # a lone question has little to teach
+        update = {"scales": scales.astype(np.float32)}
+        trainees[module] = replace(trainee, gradient=trainee.gradient.model_copy(update=update))
+        sample.append(gradients * update["scales"])
+        curvature[module] = np.linalg.eigh(sample[-1].T @ sample[-1] / len(gradients))
+    norms = np.sqrt(sum((part**2).sum(1) for part in sample))
+    clip = max(float(np.quantile(norms, 0.8 if sites.noise else 0.99)), 1e-3)
+    kept = np.minimum(1, clip / np.maximum(norms, 1e-9))
+    # What the clip alone does to the mean gradient is no reason to move.
+    drag = np.concatenate([(kept - kept.mean()) @ part for part in sample]) / len(kept)
+    ends = np.cumsum([part.shape[1] for part in sample])[:-1]
+    known = 0.0
+    for share in shares:
+        statistic = Gradients(modules=tuple(trainee.gradient for trainee in trainees.values()))
+        mean = (sites.ask("hivae", statistic, share, clip) / patients - drag) / kept.mean()
+        precision = 1 / ((sites.noise * clip / kept.mean() / patients) ** 2 / share + 1e-7)
+        known += precision
+        for (module, trainee), slope in zip(trainees.items(), np.split(mean, ends), strict=True):
+            fisher, directions = curvature[module]
+            gain = fisher * precision / (DRIFT**-2 + known * fisher**2)
+            if not sites.noise:
+                gain = STEP / (fisher + 0.1)
+            step = directions @ (np.minimum(gain, STEP / (fisher + 0.1)) * (slope @ directions))
+            length = np.sqrt(fisher.clip(0) @ (step @ directions) ** 2)
+            step *= trainee.gradient.scales * min(1, 0.5 / max(length, 1e-9))
+            trainees[module] = trainee.with_weights(trainee.gradient.weights - step)
+        after_round()
+    return trainees
+
+
+def _modules(ranks: Ranks) -> Iterator[tuple[str, list[dict[int, int]]]]:
+    """Each module that needs a HI-VAE, with its questions by track at each visit."""
+    questions = ranks.questions
+    found: dict[str, list[dict[int, int]]] = {}
+    for node, asked in questions.of_node.items():
+        field = questions.field_of(node)
+        if field.kind == "value" and not field.discrete:
+            found.setdefault(field.module, []).append({questions[q].track: q for q in asked})
+    yield from found.items()
+
+
+def _answers(
+    ranks: Ranks, shares: list[Reals], tracks: tuple[int, ...], visits: list[dict[int, int]]
+) -> Lookups:
+    questions, lookups = ranks.questions, []
+    for visit in visits:
+        rows = []
+        for track in tracks:
+            question = questions[visit.get(track, next(iter(visit.values())))]
+            seen = (question.answers != MISSING) * float(track in visit)
+            edges = np.r_[0, np.cumsum(question.shares(shares[question.field]))]
+            edges = ndtri(edges.clip(1e-6, 1 - 1e-6))
+            # A cell of next to no share still needs a width that float32 can tell.
+            low, high = edges[:-1], np.maximum(edges[1:], edges[:-1] + 0.01)
+            mean = _mean_between(low, high).clip(-3, 3)
+            tables = [mean[question.answers], 1, low[question.answers], high[question.answers]]
+            rows.append([(question.field, table * seen) for table in tables])
+        lookups += [lookup for part in zip(*rows, strict=True) for lookup in part]
+    return Lookups.of(lookups)
+
+
+def _mean_between(low: Reals, high: Reals) -> Reals:
+    from scipy.special import ndtr
+
+    drop = np.exp(-(low**2) / 2) - np.exp(-(high**2) / 2)
+    return np.asarray(drop / np.sqrt(2 * np.pi) / (ndtr(high) - ndtr(low)))
+
+
+def _pooled(covariance: Reals, tracks: tuple[int, ...], visits: list[dict[int, int]]) -> Reals:
+    total, count = np.zeros((2, len(tracks), len(tracks)))
+    for visit in visits:
+        rows, asked = [tracks.index(track) for track in visit], list(visit.values())
+        total[np.ix_(rows, rows)] += covariance[np.ix_(asked, asked)]
+        count[np.ix_(rows, rows)] += 1
+    return np.asarray(total / np.maximum(count, 1))
+
+
+def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) -> Reals:
+    """Weights at which the HI-VAE is the linear factor model of a covariance."""
+    questions = len(covariance)
+    own = np.full(questions, 0.6)
+    for _ in range(15):
+        values, vectors = np.linalg.eigh(covariance - np.diag(own))
+        loadings = vectors[:, ::-1][:, :latents] * np.sqrt(values[::-1][:latents].clip(0.05))
+        own = (1 - (loadings**2).sum(1)).clip(0.15, 0.9)
+    doubt = np.linalg.inv(np.eye(latents) + loadings.T / own @ loadings)
+    hivae = HiVae(questions, latents, np.zeros(parameter_count(questions, latents), np.float32))
+    layers = {
+        n: (a.weight.detach().numpy(), a.bias.detach().numpy()) for n, a in hivae.layers.items()
+    }
+    layers["project"][0][:] = doubt @ loadings.T / own
+    layers["centre"][0][:, :latents] = loadings
+    layers["spread"][1][:] = np.log(np.expm1(np.sqrt(own) - LEAST_SPREAD))
+    layers["posterior"][1].reshape(COMPONENTS, -1)[:, -latents:] = np.log(np.diag(doubt)) / 2
+    # The components start a little apart along the first latent, or they would never part.
+    layers["prior"][0][1] = 0.8
+    for name, size in (("notice", 1 / np.sqrt(questions)), ("bend", 1.0)):
+        for array in layers[name]:
+            array[:] = rng.normal(0, size, array.shape)
+    return hivae.weights().astype(float)
+
+
+def _fit(trainee: Trainee, virtual: Cells, rng: np.random.Generator) -> Reals:
+    hivae, gradient = trainee.hivae(), trainee.gradient
+    batch = max(BATCH // gradient.visits, 32)
+    answers = torch.from_numpy(gradient.read(virtual[:, : batch * 24]))
+    weights, mean, square = hivae.weights().astype(float), 0.0, 0.0
+    for step in range(1, WARM_STEPS + 1):
+        noise = rng.standard_normal((batch, gradient.visits, gradient.latents), np.float32)
+        loss = hivae(
+            answers[rng.integers(len(answers), size=batch)], torch.from_numpy(noise)
+        ).mean()
+        parts = torch.autograd.grad(loss, list(hivae.parameters()))
+        slope = torch.cat([part.flatten() for part in parts]).numpy()
+        # Adam, on the flat weights: torch.optim takes longer to import than this takes to run.
+        mean, square = 0.8 * mean + 0.2 * slope, 0.95 * square + 0.05 * slope**2
+        size = np.sqrt(square / (1 - 0.95**step)) + 0.02
+        weights -= 0.04 * (1 - step / (WARM_STEPS + 1)) * mean / (1 - 0.8**step) / size
+        hivae.set_weights(weights)
+    return weights

@@ -1,0 +1,1 @@
+"""The HI-VAE. Only `module` imports torch, which is slow to load."""

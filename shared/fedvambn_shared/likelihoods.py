@@ -1,0 +1,137 @@
+"""One class for each type of variable.
+
+A likelihood cuts its variable's declared values into *cells*, and identifies a cell by the answers
+to one or more ordered *questions*. The model gives each question a normal score, so that every
+likelihood is a probit on intervals whose cuts are the variable's own quantiles.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvambn_shared.study import Variable
+
+Cells = NDArray[np.int16]
+Reals = NDArray[np.float64]
+
+MISSING = -1
+MOST_CELLS = 512
+
+
+class Likelihood(ABC):
+    size: int
+
+    @abstractmethod
+    def cells(self, values: Reals) -> Cells:
+        """The cell of each value, or MISSING."""
+
+    @abstractmethod
+    def sample(self, cells: Cells, rng: np.random.Generator) -> Reals:
+        """A value from each cell, or NaN."""
+
+    @property
+    @abstractmethod
+    def centres(self) -> Reals:
+        """The mean value in each cell."""
+
+    def questions(self, shares: Reals) -> list[Cells]:
+        """For each question, the answer that each cell gives; MISSING where it is not asked."""
+        return [np.arange(self.size, dtype=np.int16)]
+
+
+class Ordinal(Likelihood):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def cells(self, values: Reals) -> Cells:
+        known = (values >= 0) & (values < self.size)
+        return np.where(known, values, MISSING).astype(np.int16)
+
+    def sample(self, cells: Cells, rng: np.random.Generator) -> Reals:
+        return np.where(cells == MISSING, np.nan, cells)
+
+    @property
+    def centres(self) -> Reals:
+        return np.arange(self.size, dtype=float)
+
+
+class Categorical(Ordinal):
+    def questions(self, shares: Reals) -> list[Cells]:
+        """One yes/no for each level, rarest first, so that most patients are asked them all."""
+        if self.size <= 2:
+            return super().questions(shares)
+        turn = np.argsort(np.argsort(shares, kind="stable"))
+        return [
+            np.where(turn < now, MISSING, turn == now).astype(np.int16)
+            for now in range(self.size - 1)
+        ]
+
+
+class Number(Likelihood):
+    """Values are whole *ticks* of the last declared decimal. A cell is a run of ticks."""
+
+    def __init__(self, variable: Variable) -> None:
+        self.per_unit = 10.0**variable.decimals
+        low, high = map(float, variable.steps)
+        if high - low < MOST_CELLS:
+            starts = np.arange(low, high + 1)
+        else:
+            # Values pile up at zero and at the ends, so these are cells of their own.
+            starts = np.r_[self._spread(low, high).round(), low, low + 1, high, 0, 1]
+        self.starts = np.unique(starts.clip(low, high))
+        self.widths = np.diff(self.starts, append=high + 1)
+        self.size = len(self.starts)
+
+    @abstractmethod
+    def scale(self, ticks: Reals) -> Reals:
+        """The scale on which such a variable is expected to be roughly normal."""
+
+    def _spread(self, low: float, high: float) -> Reals:
+        # A generous range leaves the values near its start, so cells are finer there.
+        fine = MOST_CELLS // 3
+        origin = max(low, 0.0) if high > 0 else low
+        near = origin + np.geomspace(1, high - origin + 1, fine)
+        return np.r_[np.linspace(low, high, MOST_CELLS - fine - 5), near]
+
+    def cells(self, values: Reals) -> Cells:
+        cells = np.searchsorted(self.starts[1:], values * self.per_unit + 0.5, side="right")
+        return np.where(np.isnan(values), MISSING, cells).astype(np.int16)
+
+    def sample(self, cells: Cells, rng: np.random.Generator) -> Reals:
+        ticks = self.starts[cells] + np.floor(rng.random(len(cells)) * self.widths[cells])
+        return np.where(cells == MISSING, np.nan, ticks / self.per_unit)
+
+    @property
+    def centres(self) -> Reals:
+        return (self.starts + (self.widths - 1) / 2) / self.per_unit
+
+
+class Real(Number):
+    def scale(self, ticks: Reals) -> Reals:
+        return ticks
+
+
+class Positive(Number):
+    def scale(self, ticks: Reals) -> Reals:
+        return np.log(ticks + 1)
+
+    def _spread(self, low: float, high: float) -> Reals:
+        return np.geomspace(max(low, 1), high, MOST_CELLS - 5)
+
+
+class Count(Number):
+    def scale(self, ticks: Reals) -> Reals:
+        # The root steadies a Poisson count's variance; the spread is then free to exceed it.
+        return np.sqrt(ticks + 0.5)
+
+
+def likelihood_of(variable: Variable) -> Likelihood:
+    if variable.levels:
+        return {"ordinal": Ordinal, "categorical": Categorical}[variable.type](len(variable.levels))
+    numbers: dict[str, type[Real | Positive | Count]] = {
+        "real": Real,
+        "positive": Positive,
+        "count": Count,
+    }
+    return numbers[variable.type](variable)

@@ -1,0 +1,18 @@
+"""A fitted model: all that is published, and nothing that a site kept."""
+
+from dataclasses import dataclass
+
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.generator import Generator
+from fedvambn_shared.privacy.record import PrivacyRecord
+from fedvambn_shared.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    study: Study
+    privacy: PrivacyRecord
+    released: tuple[Reals, ...]  # the noisy sum of each round
+    generator: Generator
+    patients: float  # noisy
+    edges: tuple[tuple[str, str], ...]

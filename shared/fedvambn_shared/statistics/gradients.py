@@ -1,0 +1,63 @@
+"""Each patient's gradient of the HI-VAEs' loss, all modules in one vector."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.hivae.shapes import parameter_count
+from fedvambn_shared.layout import layout_of
+from fedvambn_shared.likelihoods import Cells
+from fedvambn_shared.statistics.base import BaseStatistic, Floats
+from fedvambn_shared.statistics.lookups import MOST_ROWS, Lookups, require
+from fedvambn_shared.study import Study
+
+
+class ModuleGradient(BaseModel):
+    """`answers` reads a HI-VAE's input: visits by (score, seen, low, high) by questions."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    visits: int = Field(ge=1, le=MOST_ROWS)
+    questions: int = Field(ge=1, le=MOST_ROWS)
+    latents: int = Field(ge=1, le=16)
+    answers: Lookups
+    weights: Floats
+    scales: Floats
+
+    def read(self, cells: Cells) -> NDArray[np.float32]:
+        answers = np.ascontiguousarray(self.answers.read(cells).T)
+        return answers.reshape(cells.shape[1], self.visits, 4, self.questions)
+
+    def of_cells(self, cells: Cells, rng: np.random.Generator) -> NDArray[np.float32]:
+        """Patients by parameters."""
+        import torch  # slow to import, and not needed to read a request
+
+        from fedvambn_shared.hivae.module import HiVae
+
+        noise = rng.standard_normal((cells.shape[1], self.visits, self.latents), np.float32)
+        gradients = HiVae(self.questions, self.latents, self.weights).patient_gradients(
+            torch.from_numpy(self.read(cells)), torch.from_numpy(noise)
+        )
+        return gradients.mul_(torch.from_numpy(self.scales)).numpy()
+
+
+class Gradients(BaseStatistic):
+    kind: Literal["gradients"] = "gradients"
+    modules: tuple[ModuleGradient, ...] = Field(min_length=1)
+
+    def size(self, study: Study) -> int:
+        require(len(self.modules) <= len(study.modules), "too many modules")
+        for module in self.modules:
+            inputs = module.answers.size(layout_of(study))
+            require(inputs == module.visits * 4 * module.questions, "inputs of a wrong length")
+            count = parameter_count(module.questions, module.latents)
+            require(len(module.weights) == len(module.scales) == count, "a wrong number of weights")
+        return sum(len(module.weights) for module in self.modules)
+
+    def vectors(self, cohort: Cohort) -> NDArray[np.float32]:
+        cells = layout_of(cohort.study).encode(cohort)
+        rng = np.random.default_rng()  # fresh draws, which no request can seed
+        return np.hstack([module.of_cells(cells, rng) for module in self.modules])
