@@ -35,7 +35,7 @@ def mixed_rows(seed: int, discrete: int, nodes: int = 60, patients: int = 600) -
         weights = rng.uniform(0.4, 1, len(parents)) * rng.choice([-1, 1], len(parents))
         column = value = weights @ signals[parents] + rng.normal(size=patients)
         if node < discrete:
-            value = pd.qcut(value, rng.integers(2, 5), labels=False)
+            value = pd.qcut(value, int(rng.integers(2, 5)), labels=False)
             column = np.array(list("abcd"))[value]
         signals[node], columns[f"n{node}"] = (value - value.mean()) / value.std(), column
     return pd.DataFrame(columns).iloc[:, rng.permutation(nodes)]
@@ -85,7 +85,7 @@ def vectors(count: int, degree: int) -> None:
             slopes = rng.normal(size=(sizes[node], sizes[parent])) / np.sqrt(sizes[parent] * degree)
             root[spans[node]] += 0.7 * slopes @ root[spans[parent]]
             truth.add((names[parent], names[node]))
-    nodes = [Discrete("arm", 3), *map(Gaussian, names, sizes.tolist())]
+    nodes: list[Discrete | Gaussian] = [Discrete("arm", 3), *map(Gaussian, names, sizes.tolist())]
     counts = np.full(3, 1000.0)
     sums = 100 * rng.normal(size=(3, len(root)))
     statistics = Statistics(nodes, np.arange(3)[:, None], counts, sums, covariance=root @ root.T)
