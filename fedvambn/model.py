@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from fedvambn_shared.model.file import read_model, write_model
 
 from fedvambn_shared import model as shared
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.model.file import read_model, write_model
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import to_tables, write_csv
 

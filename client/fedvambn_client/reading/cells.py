@@ -86,7 +86,7 @@ def read_labels(column: pd.Series) -> tuple[Rows, NDArray[np.object_]]:
     """
     texts = Texts.of(column)
     labels = np.array([text.strip() for text in texts.distinct], object)
-    labels[[len(label) <= 4 and label.lower() in BLANKS for label in labels]] = None
+    labels[[label.lower() in BLANKS for label in labels.tolist()]] = None
     if labels[:-1].tolist() == texts.distinct[:-1]:
         return texts.index, labels[:-1]
     index, distinct = pd.factorize(labels)
@@ -147,7 +147,7 @@ def read_numbers(
     blanks = BLANKS | set(map(folded, codes))
     if holds_numbers(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
-        values[np.abs(values) < SAS_ZERO] = 0.0
+        values[(values < SAS_ZERO) & (values > -SAS_ZERO)] = 0.0
     else:
         texts = Texts.of(column)
         plain = list(map(folded, texts.distinct))

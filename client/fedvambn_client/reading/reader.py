@@ -58,6 +58,7 @@ def read(
             f"{findings.source}: {len(ids):,} patients with {len(study.columns):,} columns exceed "
             f"the limit of {CELLS:,} values. Use fewer patients, variables or visits."
         )
+    _check_spelling(ids, patient, study.patient, findings)
     long = _read_variables(study, sheet, declared)
     visit, rows = _usable_rows(study, sheet, patient, long)
     site, labels = _read_sites(sheet, split_by, rows, patient, ids)
@@ -67,6 +68,7 @@ def read(
     if study.visits:
         attended[patient[rows], visit[rows]] = True
     values = np.full((len(ids), len(study.columns)), np.nan)
+    starts = patient * len(study.columns)  # of each row's patient, in the flattened values
     filled = np.zeros(len(patient), bool)
     for name, positions in places(study).items():
         variable, column = study.variables[name], long.pop(name)
@@ -88,13 +90,21 @@ def read(
             whole = np.clip(np.rint(taken), *variable.steps)
             findings.note(used[whole != taken], name, "rounded, as a count is a whole number.")
             taken = whole
-        values[patient[used], positions[visit[used]]] = taken
+        values.ravel()[starts[used] + positions[visit[used]]] = taken
     findings.note(rows[~filled[rows]], None, "kept, though without values. Remove if no patient's.")
     findings.stop_on_problems()
     order = np.argsort(site, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(site))[:-1]) if labels else []
     sites = dict(sorted(zip(labels, members, strict=True)))
     return Reading(Cohort(study, values, attended), ids, sites, tuple(findings.notes))
+
+
+def _check_spelling(ids: NDArray[np.object_], patient: Rows, name: str, findings: Findings) -> None:
+    """An id that was once stored as a float would make two patients of one."""
+    if floats := {label[:-2] for label in ids.tolist() if label[-2:] == ".0"}:
+        twice = [index for index, label in enumerate(ids) if label in floats]
+        rows = np.flatnonzero(np.isin(patient, twice))
+        findings.problem(rows, name, "this id also occurs with '.0' at its end. Write it one way.")
 
 
 def _read_variables(study: Study, sheet: Sheet, declared: Declared) -> dict[str, Floats]:
@@ -108,6 +118,7 @@ def _read_variables(study: Study, sheet: Sheet, declared: Declared) -> dict[str,
             possible = {cells.meaning(level): i for i, level in enumerate(variable.levels)}
             codes = [c for c in declared.codes_everywhere if cells.meaning(c) not in possible]
             values = cells.read_levels(column, name, variable.levels, codes + own, sheet.findings)
+            values[values < 0] = np.nan
         else:
             values = cells.read_numbers(column, name, mark, declared.codes(name), sheet.findings)
             low, high = variable.range
@@ -189,7 +200,7 @@ def _one_per_patient(
         faulty = np.union1d(rows[differs], first[differs])
         for same in findings.kinds(faulty, patient[faulty], name):
             findings.problem(same, name, f"patient {quoted(ids[patient[same[0]]])} {why}")
-    return rows[rows == first]
+    return np.compress(rows == first, rows)
 
 
 def _drop_repeats(
@@ -222,4 +233,4 @@ def _drop_repeats(
             f"patient {quoted(ids[patient[same[0]]])} appears more than once{at}, "
             "with different values. Keep one row.",
         )
-    return rows[~again]
+    return np.compress(~again, rows)

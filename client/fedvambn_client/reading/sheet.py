@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from fedvambn_client.reading.cells import BLANKS, folded
+from fedvambn_client.reading.cells import BLANKS, Texts, folded
 from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.options import Declared
 from fedvambn_shared.errors import FedvambnError
@@ -47,6 +47,7 @@ def load_sheet(study: Study, source: Source, split_by: str | None, declared: Dec
         with open(source, encoding=declared.encoding) as file, warnings.catch_warnings():
             # pandas only warns when it drops the surplus cells of the first row.
             warnings.simplefilter("error", pd.errors.ParserWarning)
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             if os.fstat(file.fileno()).st_size > FILE_BYTES:
                 raise FedvambnError(
                     f"{source} is over the limit of {FILE_BYTES:,} bytes. "
@@ -78,8 +79,9 @@ def _read_csv(
         decimal = "."
     # The parser's own numbers are the fastest, but only the text shows what '1.000' means.
     parsed = [at[name] for name in numeric] if decimal == "." else []
-    types: dict[Any, Any] = {i: "category" for i in {*at.values(), len(header)} - {*parsed}}
-    types[at[wanted[0]]] = object  # ids are too many for categories
+    # Not "category": pandas turns categories that look like numbers into numbers, '01' into 1.
+    types: dict[Any, Any] = dict.fromkeys({*at.values(), len(header)} - {*parsed}, object)
+    blanks: dict[Any, list[str]] = {i: [*BLANKS, *map(str.upper, BLANKS)] for i in parsed}
     table = pd.read_csv(
         file,
         sep=separator,
@@ -87,30 +89,33 @@ def _read_csv(
         index_col=False,
         dtype=types,
         keep_default_na=False,
-        na_values={position: [*BLANKS, *map(str.upper, BLANKS)] for position in parsed},
+        na_values=blanks,
         skip_blank_lines=False,
         skipinitialspace=True,
-        low_memory=False,
     )
     findings = Findings(source, first_row=line + 1)
-    surplus = table[len(header)]
+    surplus = Texts.of(table[len(header)])
     findings.problem(
-        np.flatnonzero(surplus.notna() & (surplus != "")),
+        np.flatnonzero(surplus.spread(len(text.strip()) for text in surplus.distinct)),
         None,
         f"more cells than the header has. Put quotes around cells that hold {separator!r}.",
     )
     return Sheet({name: table[position] for name, position in at.items()}, decimal, findings)
 
 
+def _loosely(name: str) -> str:
+    return folded(name.replace("_", " "))
+
+
 def _find_header(file: TextIO, wanted: list[str], source: str) -> tuple[int, str, list[str]]:
     """Read up to the line that names all wanted columns, or else give the one that names most."""
-    names = set(map(folded, wanted))
+    names = set(map(_loosely, wanted))
     best, most = None, 0
     for number in range(1, _HEADER_WITHIN + 1):
         line = file.readline(_HEADER_LENGTH).lstrip("\ufeff")
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if (count := len(names.intersection(map(folded, cells)))) > most:
+            if (count := len(names.intersection(map(_loosely, cells)))) > most:
                 best, most = (number, separator, cells), count
         if most == len(names):
             break
@@ -130,8 +135,8 @@ def _locate(wanted: list[str], header: Sequence[str], source: str) -> dict[str, 
         if cell.strip() in exact:
             exact[cell.strip()].append(position)
         else:
-            loose.setdefault(folded(cell), []).append(position)
-    found = {name: exact[name] or loose.pop(folded(name), []) for name in wanted}
+            loose.setdefault(_loosely(cell), []).append(position)
+    found = {name: exact[name] or loose.pop(_loosely(name), []) for name in wanted}
     unused = [header[positions[0]] for positions in loose.values()]
     problems = []
     for name, positions in found.items():

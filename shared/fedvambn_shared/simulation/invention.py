@@ -119,7 +119,7 @@ def _links(
     rng: np.random.Generator, earlier: list[Panel], role: Role, factors: int, tight: float
 ) -> tuple[Link, ...]:
     causes = [p for p in earlier if role != "history" or p.role in ("baseline", "biomarker")]
-    links = []
+    links: list[Link] = []
     for index in rng.permutation(len(causes))[: rng.integers(1, 4)]:
         cause = causes[index]
         item = cause.items[0 if rng.random() < 0.8 else rng.integers(len(cause.items))]
