@@ -35,6 +35,7 @@ def statistic_of(monkeypatch):
     """Makes the headcount return any vectors, so that they pass through the real messages."""
 
     def build(size, vectors):
+        vectors = vectors or (lambda values: np.zeros((len(values), size)))
         monkeypatch.setattr(Headcount, "size", lambda self, study: size)
         monkeypatch.setattr(
             Headcount, "vectors", lambda self, cohort: np.float32(vectors(cohort.values))

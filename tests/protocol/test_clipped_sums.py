@@ -10,7 +10,7 @@ from fedvambn_shared.privacy.accounting import CLIP_STEPS
 
 def test_the_sum_is_a_plain_loops(cohort_of, statistic_of):
     table = np.random.default_rng(0).normal(size=(1300, 200)).astype(np.float32)
-    statistic = statistic_of(200, lambda values: table[values[:, 0].astype(int)])
+    statistic = statistic_of(200, lambda values: table[np.nan_to_num(values[:, 0]).astype(int)])
     clip = 14.0  # about half of the patients are longer
     expected = sum(row * min(1, clip / math.hypot(*row)) for row in table.astype(float))
     total = clipped_sum(statistic, cohort_of(range(1300)), clip, 200)
@@ -42,8 +42,7 @@ def test_a_failing_patient_adds_zeros_and_harms_nobody(cohort_of, statistic_of, 
     values[[0, 511, 512, 1199]] = 7
     values[[3, 600]] = np.nan, np.inf
     assert clipped_sum(statistic_of(1, vectors), cohort_of(values), 1.0, 1) == 1194 * CLIP_STEPS
-    assert "6 patients" in caplog.text
-    assert "MARKER" not in caplog.text
+    assert caplog.text == ""
 
 
 def test_a_statistic_cannot_see_how_many_patients_there_are(cohort_of, statistic_of):

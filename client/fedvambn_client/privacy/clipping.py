@@ -1,6 +1,14 @@
-"""The sum of the patients' vectors on the integer grid, with each patient's part bounded."""
+"""The sum of the patients' vectors on the integer grid, with each patient's part bounded.
 
-import logging
+Vectors are computed in batches, and numerical libraries round differently for each shape of batch
+and each row in it. A request can blow that rounding up to the whole clip, so a patient who pushed
+the others one row on would move the sum by many clips. Here the shape follows from the request
+alone, and each patient draws their own row, their *lane*, whoever else is there.
+
+Nothing here is logged: a request could make a message depend on any patient it likes.
+"""
+
+import secrets
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,9 +18,10 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.privacy.accounting import CLIP_STEPS
 from fedvambn_shared.statistics import Statistic
 
-log = logging.getLogger(__name__)
+Rows = NDArray[np.intp]
 
-_BATCH_ENTRIES = 2**22
+_BATCH_NUMBERS = 2**26  # held at once, at 4 bytes each
+_MOST_LANES = 512
 _CACHE_ENTRIES = 2**15
 
 
@@ -21,30 +30,36 @@ def clipped_sum(statistic: Statistic, cohort: Cohort, clip: float, size: int) ->
 
     A patient whose vector raises an error, or is not finite, adds zeros.
     """
-    batch = 64 * min(max(_BATCH_ENTRIES // size // 64, 1), 8)
+    width = min(max(_BATCH_NUMBERS // statistic.work(cohort.study), 2), _MOST_LANES)
+    lanes = _draw_lanes(cohort, width)
     block = max(_CACHE_ENTRIES // size, 1)
     total = np.zeros(size, np.int64)
-    counted = 0
     with np.errstate(all="ignore"):
-        for first in range(0, len(cohort), batch):
-            for vectors in _vectors(statistic, cohort[first : first + batch], batch, size):
+        for patients in _batches(lanes):
+            for vectors in _vectors(statistic, cohort[patients], lanes[patients], (width, size)):
                 for row in range(0, len(vectors), block):
-                    steps = _to_grid(vectors[row : row + block], clip)
-                    total += steps.sum(axis=0).astype(np.int64)
-                    counted += len(steps)
-    if counted < len(cohort):
-        log.warning(
-            "%d patients add zeros to a sum of %s, because their vectors failed or were not finite",
-            len(cohort) - counted,
-            statistic.kind,
-        )
+                    total += _to_grid(vectors[row : row + block], clip).sum(axis=0).astype(np.int64)
     return total
+
+
+def _draw_lanes(cohort: Cohort, width: int) -> Rows:
+    """Lane 0 stays blank, so that a request that fails at an empty site fails at every site."""
+    return np.random.default_rng(secrets.randbits(128)).integers(1, width, len(cohort), np.intp)
+
+
+def _batches(lanes: Rows) -> Iterator[Rows]:
+    """The next patient of each lane. An empty site has one batch, and needs as much memory."""
+    order, waiting = np.argsort(lanes), np.bincount(lanes)
+    starts = np.cumsum(waiting) - waiting
+    for turn in range(waiting.max(initial=1)):
+        yield order[starts[waiting > turn] + turn]
 
 
 def _to_grid(vectors: NDArray[np.float32], clip: float) -> NDArray[np.float64]:
     """Whole numbers, without the rows that fail the check of their length."""
-    steps = vectors.astype(np.float64)
-    steps *= (CLIP_STEPS / np.maximum(np.sqrt(np.vecdot(steps, steps)), clip))[:, None]
+    steps = vectors.astype(np.float64, order="C")
+    # NumPy's own sum adds up every row in the same order, which BLAS does not promise.
+    steps *= (CLIP_STEPS / np.maximum(np.sqrt(np.square(steps).sum(axis=1)), clip))[:, None]
     np.trunc(steps, out=steps)
     # The guarantee rests on this check alone. It is integer arithmetic: doubles hold whole numbers
     # exactly up to 2^53, and a sum of squares that gets that far has failed anyway. So has NaN.
@@ -53,20 +68,28 @@ def _to_grid(vectors: NDArray[np.float32], clip: float) -> NDArray[np.float64]:
 
 
 def _vectors(
-    statistic: Statistic, patients: Cohort, batch: int, size: int
+    statistic: Statistic, patients: Cohort, lanes: Rows, shape: tuple[int, int]
 ) -> Iterator[NDArray[np.float32]]:
     """The vectors of those patients for whom the statistic can be computed."""
-    # Numerical libraries round differently for different shapes, and a request could amplify
-    # that. So every batch is filled up to one shape, whatever the number of patients.
-    filled = patients[np.minimum(np.arange(batch), len(patients) - 1)]
     try:
-        vectors = statistic.vectors(filled).reshape(batch, size)
+        vectors = _in_lanes(statistic, patients, lanes, shape)
     except MemoryError:
         raise  # The machine's fault, not a patient's: zeros would spoil the round.
     except Exception:
-        if len(patients) > 1:
-            half = len(patients) // 2
-            yield from _vectors(statistic, patients[:half], batch, size)
-            yield from _vectors(statistic, patients[half:], batch, size)
-    else:
-        yield vectors[: len(patients)]
+        vectors = None
+    if vectors is not None:
+        yield vectors
+        return
+    _in_lanes(statistic, patients[:0], lanes[:0], shape)  # raises unless a patient was the cause
+    if len(patients) > 1:
+        for half in slice(len(patients) // 2), slice(len(patients) // 2, None):
+            yield from _vectors(statistic, patients[half], lanes[half], shape)
+
+
+def _in_lanes(
+    statistic: Statistic, patients: Cohort, lanes: Rows, shape: tuple[int, int]
+) -> NDArray[np.float32]:
+    values = np.full((shape[0], patients.values.shape[1]), np.nan)
+    attended = np.zeros((shape[0], patients.attended.shape[1]), bool)
+    values[lanes], attended[lanes] = patients.values, patients.attended
+    return statistic.vectors(Cohort(patients.study, values, attended)).reshape(shape)[lanes]

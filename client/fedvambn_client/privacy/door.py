@@ -21,6 +21,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.accounting import variance_share
 from fedvambn_shared.privacy.messages import MAX_ENTRIES, Refusal, Refused, Request
 from fedvambn_shared.privacy.plan import Terms
+from fedvambn_shared.statistics.base import most_work
 
 
 def release(
@@ -66,6 +67,6 @@ def _size(request: Request, terms: Terms) -> int:
         size = request.statistic.size(terms.study)
     except FedvambnError as error:
         raise Refused(Refusal.MALFORMED) from error
-    if not 1 <= size <= MAX_ENTRIES:
-        raise Refused(Refusal.MALFORMED)
+    if size > MAX_ENTRIES or request.statistic.work(terms.study) > most_work(terms.study):
+        raise Refused(Refusal.TOO_LARGE)
     return size

@@ -14,7 +14,7 @@ from typing import Self
 
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.accounting import epsilon_for
-from fedvambn_shared.privacy.messages import Refusal, Refused
+from fedvambn_shared.privacy.messages import MAX_PLAN_ENTRIES, Refusal, Refused
 from fedvambn_shared.privacy.plan import Budget, Terms
 
 FORMAT = 1
@@ -145,6 +145,9 @@ class Ledger:
             raise Refused(Refusal.ROUND_TAKEN)
         if entry.round > len(charges) + 1:
             raise Refused(Refusal.ROUND_SKIPPED)
+        sent = self._db.execute("SELECT total(size) FROM releases WHERE plan = ?", (entry.plan,))
+        if sent.fetchone()[0] + entry.size > MAX_PLAN_ENTRIES:
+            raise Refused(Refusal.TOO_LARGE)
         if budget is None:
             return
         if entry.rho is None or sum(charges) + Fraction(entry.rho) > budget:

@@ -22,6 +22,7 @@ PROTOCOL_VERSION = 1
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_ENTRIES = 2**20
+MAX_PLAN_ENTRIES = 2**26  # over all rounds, since the ledger keeps every reply
 MAX_ROUNDS = 10_000
 # With less, the noise would not fit into 64 bits, and noise that is cut off hides nothing.
 MIN_RHO = 1e-15
@@ -56,6 +57,7 @@ class Refusal(StrEnum):
     ROUND_TAKEN = "has already answered another request for this round"
     ROUND_SKIPPED = "has no record of the round before this one"
     MALFORMED = "cannot read the request, or finds that it does not fit the study"
+    TOO_LARGE = "refuses a request that is past its limits on size or work"
     VERSION = "runs a version of fedvambn with another protocol; install the same on both sides"
     STORAGE = "cannot write its ledger: its disk is full or failing"
     FAULT = "has a fault of its own, which its operator can read in its log"

@@ -9,7 +9,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.layout import layout_of
 from fedvambn_shared.study import Study
+
+
+def encoding_work(study: Study) -> int:
+    """For a batch of patients and their cells, in the unit of `BaseStatistic.work`."""
+    return 6 * len(study.columns) + len(layout_of(study).fields)
+
+
+def most_work(study: Study) -> int:
+    """What a site will do for one patient in one round: several times all pairs of answers."""
+    levels = sum(len(column.variable.levels) for column in study.columns)
+    return min(2**20 + 32 * (len(layout_of(study).fields) + levels) ** 2, 2**25)
 
 
 def _flat_array(dtype: str) -> tuple[PlainValidator, PlainSerializer]:
@@ -39,6 +51,13 @@ class BaseStatistic(BaseModel):
     @abstractmethod
     def size(self, study: Study) -> int:
         """The length of a patient's vector. Raises FedvambnError if this does not fit the study."""
+
+    @abstractmethod
+    def work(self, study: Study) -> int:
+        """How many 4-byte numbers `vectors` computes for each patient, at most.
+
+        This bounds a site's time and memory. It is called once `size` has accepted the study.
+        """
 
     @abstractmethod
     def vectors(self, cohort: Cohort) -> NDArray[np.float32]:

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.hivae.shapes import parameter_count
+from fedvambn_shared.hivae.shapes import COMPONENTS, HIDDEN, parameter_count
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Cells
-from fedvambn_shared.statistics.base import BaseStatistic, Floats
+from fedvambn_shared.statistics.base import BaseStatistic, Floats, encoding_work
 from fedvambn_shared.statistics.lookups import MOST_ROWS, Lookups, require
-from fedvambn_shared.study import Study
+from fedvambn_shared.study import Study, limits
 
 
 class ModuleGradient(BaseModel):
@@ -20,12 +20,18 @@ class ModuleGradient(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    visits: int = Field(ge=1, le=MOST_ROWS)
+    visits: int = Field(ge=1, le=limits.VISITS)
     questions: int = Field(ge=1, le=MOST_ROWS)
     latents: int = Field(ge=1, le=16)
     answers: Lookups
     weights: Floats
     scales: Floats
+
+    @property
+    def work(self) -> int:
+        """The input, and some twenty tensors of activations and slopes for each component."""
+        units = self.visits * (self.questions + self.latents + HIDDEN)
+        return self.answers.work + 20 * COMPONENTS * units + 3 * len(self.weights)
 
     def read(self, cells: Cells) -> NDArray[np.float32]:
         answers = np.ascontiguousarray(self.answers.read(cells).T)
@@ -39,14 +45,16 @@ class ModuleGradient(BaseModel):
 
         noise = rng.standard_normal((cells.shape[1], self.visits, self.latents), np.float32)
         gradients = HiVae(self.questions, self.latents, self.weights).patient_gradients(
-            torch.from_numpy(self.read(cells)), torch.from_numpy(noise)
+            # Copies, which torch aligns alike each time: its rounding depends on the alignment.
+            torch.tensor(self.read(cells)),
+            torch.tensor(noise),
         )
         return gradients.mul_(torch.from_numpy(self.scales)).numpy()
 
 
 class Gradients(BaseStatistic):
     kind: Literal["gradients"] = "gradients"
-    modules: tuple[ModuleGradient, ...] = Field(min_length=1)
+    modules: tuple[ModuleGradient, ...] = Field(min_length=1, max_length=limits.MODULES)
 
     def size(self, study: Study) -> int:
         require(len(self.modules) <= len(study.modules), "too many modules")
@@ -56,6 +64,9 @@ class Gradients(BaseStatistic):
             count = parameter_count(module.questions, module.latents)
             require(len(module.weights) == len(module.scales) == count, "a wrong number of weights")
         return sum(len(module.weights) for module in self.modules)
+
+    def work(self, study: Study) -> int:
+        return encoding_work(study) + sum(module.work for module in self.modules)
 
     def vectors(self, cohort: Cohort) -> NDArray[np.float32]:
         cells = layout_of(cohort.study).encode(cohort)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.statistics.base import BaseStatistic
+from fedvambn_shared.statistics.base import BaseStatistic, encoding_work
 from fedvambn_shared.study import Study
 
 
@@ -15,6 +15,9 @@ class Headcount(BaseStatistic):
 
     def size(self, study: Study) -> int:
         return 1
+
+    def work(self, study: Study) -> int:
+        return encoding_work(study)
 
     def vectors(self, cohort: Cohort) -> NDArray[np.float32]:
         return np.ones((len(cohort), 1), np.float32)

@@ -62,6 +62,10 @@ class Lookups(BaseModel):
         require(inside, "a table that is too short")
         return len(self.fields)
 
+    @property
+    def work(self) -> int:
+        return 5 * len(self.fields)  # a cell, its place in two widths of integer, and the number
+
     def read(self, cells: Cells) -> NDArray[np.float32]:
         """Lookups by patients."""
         return self.tables.take(cells[self.fields] + (self.starts + 1)[:, None])
@@ -93,6 +97,10 @@ class Matrix(BaseModel):
         ordered = ends[0] == 0 and ends[-1] == entries and (np.diff(ends) >= 0).all()
         require(ordered and within(self.columns, width), "a malformed matrix")
         return len(ends) - 1
+
+    @property
+    def work(self) -> int:
+        return len(self.values) + 2 * len(self.pointers)
 
     def times(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         shape = (len(self.pointers) - 1, self.width)
