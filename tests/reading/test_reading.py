@@ -129,6 +129,8 @@ def test_every_problem_comes_at_once_with_row_column_and_remedy(file):
         (CLEAN.replace("score", "scores"), "no column 'score'. If 'scores'"),
         (CLEAN.replace("dose\n", "dose,age\n"), "2 columns named age"),
         (CLEAN + "8,A,50,yes,1,1,5\n", "row 6: more cells"),
+        (CLEAN + "8,A,50,yes,1", "row 6: fewer cells"),
+        (CLEAN + "\nExported today\n", "row 7: fewer cells"),
         (CLEAN + "8,A,50,yes,1,1,,,5\n", "too many cells"),
         (HEADER + "8,A,50,yes,1,1,,,5\n", "too many cells"),
         (CLEAN + '8,A,"50,yes,1,1\n', "unclosed quote"),

@@ -120,6 +120,10 @@ def test_all_mistakes_come_at_once_and_without_echoes():
     assert places == ["nmae", "modules.lab.role", "modules.base.variables.age", "modules.drug"]
 
 
+def test_a_name_that_is_no_text_is_refused():
+    assert "Write text" in problems(fields(modules={None: module("baseline", "age")}))[0]
+
+
 def paths(value, path=()):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):

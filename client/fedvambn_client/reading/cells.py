@@ -63,7 +63,7 @@ class Texts:
 
     @classmethod
     def of(cls, column: pd.Series) -> "Texts":
-        index, distinct = pd.factorize(column)
+        index, distinct = pd.factorize(column, size_hint=1024)  # a small table stays in the cache
         return cls([*map(str, distinct.tolist()), ""], index)  # pandas numbers its own blanks -1
 
     def spread(self, values: Iterable[float]) -> Floats:

@@ -1,9 +1,10 @@
 """From a CSV file or a DataFrame to the study's columns, with their cells still uninterpreted."""
 
 import csv
+import io
 import os
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -11,7 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from fedvambn_client.reading.cells import BLANKS, Texts, folded
+from fedvambn_client.reading.cells import BLANKS, Texts, folded, meaning
 from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.options import Declared
 from fedvambn_shared.errors import FedvambnError
@@ -42,7 +43,14 @@ def load_sheet(study: Study, source: Source, split_by: str | None, declared: Dec
         at = _locate(wanted, [str(name) for name in source.columns], "The table")
         columns = {name: source.iloc[:, position] for name, position in at.items()}
         return Sheet(columns, declared.decimal, Findings("The table", first_row=0))
-    numeric = {name for name, v in study.variables.items() if not v.levels and name not in keys}
+    # Categories are faster than text, but pandas would turn a category '01' into the number 1.
+    levels = {study.visit: study.visits} | {n: v.levels for n, v in study.variables.items()}
+    types = dict.fromkeys(wanted, "object")
+    for name in (name for name in wanted if name in levels and name != split_by):
+        if not levels[name]:
+            types[name] = "number"
+        elif all(isinstance(meaning(level), str) for level in levels[name]):
+            types[name] = "category"
     try:
         with open(source, encoding=declared.encoding) as file, warnings.catch_warnings():
             # pandas only warns when it drops the surplus cells of the first row.
@@ -53,7 +61,7 @@ def load_sheet(study: Study, source: Source, split_by: str | None, declared: Dec
                     f"{source} is over the limit of {FILE_BYTES:,} bytes. "
                     "Leave out the columns that the study does not use."
                 )
-            return _read_csv(file, str(source), wanted, numeric, declared.decimal)
+            return _read_csv(file, str(source), types, declared.decimal)
     except OSError as error:
         raise FedvambnError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
     except UnicodeError as error:
@@ -70,24 +78,27 @@ def load_sheet(study: Study, source: Source, split_by: str | None, declared: Dec
         raise FedvambnError(f"--encoding: {error}. Name one such as utf-8 or cp1252.") from error
 
 
-def _read_csv(
-    file: TextIO, source: str, wanted: list[str], numeric: Collection[str], decimal: str | None
-) -> Sheet:
+def _read_csv(file: TextIO, source: str, types: dict[str, str], decimal: str | None) -> Sheet:
+    wanted = list(types)
     line, separator, header = _find_header(file, wanted, source)
     at = _locate(wanted, header, source)
     if decimal is None and separator == ",":
         decimal = "."
     # The parser's own numbers are the fastest, but only the text shows what '1.000' means.
-    parsed = [at[name] for name in numeric] if decimal == "." else []
-    # Not "category": pandas turns categories that look like numbers into numbers, '01' into 1.
-    types: dict[Any, Any] = dict.fromkeys({*at.values(), len(header)} - {*parsed}, object)
+    parsed = [at[name] for name in wanted if types[name] == "number" and decimal == "."]
+    dtype: dict[Any, Any] = {len(header): "category"} | {
+        at[name]: "object" if kind == "number" else kind
+        for name, kind in types.items()
+        if at[name] not in parsed
+    }
     blanks: dict[Any, list[str]] = {i: [*BLANKS, *map(str.upper, BLANKS)] for i in parsed}
+    body = file.read().encode()
     table = pd.read_csv(
-        file,
+        io.BytesIO(body),
         sep=separator,
         names=range(len(header) + 1),  # the extra one catches rows whose cells have slipped
         index_col=False,
-        dtype=types,
+        dtype=dtype,
         keep_default_na=False,
         na_values=blanks,
         skip_blank_lines=False,
@@ -100,6 +111,17 @@ def _read_csv(
         None,
         f"more cells than the header has. Put quotes around cells that hold {separator!r}.",
     )
+    # pandas pads a short row with blanks, which would hide a lost cell or a file cut off.
+    separators = np.count_nonzero(np.frombuffer(body, np.uint8) == ord(separator))
+    if separators != len(table) * (len(header) - 1):
+        named = max(position for position, name in enumerate(header) if name.strip())
+        lines = io.TextIOWrapper(io.BytesIO(body), "utf-8")
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        findings.problem(
+            np.flatnonzero([len(row) <= named and any(map(str.strip, row)) for row in rows]),
+            None,
+            "fewer cells than the header has. Complete the row, or remove it.",
+        )
     return Sheet({name: table[position] for name, position in at.items()}, decimal, findings)
 
 

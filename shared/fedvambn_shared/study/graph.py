@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -77,8 +78,7 @@ def forbidden_edges(study: Study) -> set[Edge]:
     return {
         (source.name, target.name)
         for start, end in set(study.edges.forbid)
-        for source in _named(study, start)
-        for target in _named(study, end)
+        for source, target in product(_named(study, start), _named(study, end))
     }
 
 

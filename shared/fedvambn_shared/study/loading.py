@@ -66,7 +66,10 @@ def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
             if unknown:
                 problems += [_mend_key(rest, location) for location in unknown]
                 continue
-            problems += map(_describe, errors)
+            described = list(map(_describe, errors))
+            if set(described) <= set(problems):
+                break  # setting them aside did not help
+            problems += described
             if not _set_aside(rest, [error["loc"] for error in errors], set_aside):
                 break
     if study is None or problems:
