@@ -2,16 +2,55 @@
 
 from dataclasses import dataclass
 
-HEADCOUNT = 0.008
+import numpy as np
+
+from fedvambn_shared.layout import Layout
+
+HEADCOUNT = 0.006
+MARGINALS = 0.33
+MOST_EFFECTS = 0.18
+EFFECT_NOISE = 0.45  # aimed at, in standard errors of the real study
+ROUNDS_OF_MARGINALS = (0.16, 0.3, 0.54)
+ROUNDS_OF_PRODUCTS = (0.35, 0.3, 0.35)
+POOL = 0.03
+ROUNDS = None
 
 
 @dataclass(frozen=True)
 class Shares:
-    gates: float = 0.02
-    marginals: tuple[float, ...] = (0.06, 0.11)
-    late_marginals: float = 0.19
-    moments: float = 0.5
-    effects: float = 0.1
-    hivae: float = 0.04
-    network: float = 0.5
-    rounds: int = 10
+    """Parts of the whole budget. The products get what the others leave."""
+
+    gates: float
+    marginals: tuple[float, ...]
+    hivae: float
+    gradient_rounds: int
+
+    def products(self, effects: float) -> tuple[float, ...]:
+        left = 1 - HEADCOUNT - self.gates - sum(self.marginals) - self.hivae - effects
+        return tuple(left * part for part in ROUNDS_OF_PRODUCTS)
+
+
+def blur(layout: Layout, noise: float, patients: float) -> float:
+    """The noise in one correlation, were the whole budget spent on those of all variables."""
+    return len(layout.study.variables) * noise / patients
+
+
+def shares_for(layout: Layout, noise: float, patients: float) -> Shares:
+    # Gradients teach the HI-VAEs finer points than correlations, and pay only once those are sure.
+    ample = float(np.interp(np.log10(blur(layout, noise, patients) + 1e-9), [-2.7, -2], [1, 0]))
+    return Shares(
+        gates=0.02,
+        marginals=tuple(MARGINALS * part for part in ROUNDS_OF_MARGINALS),
+        hivae=0.02 + 0.2 * ample,
+        gradient_rounds=10 + round(20 * ample) if ROUNDS is None else ROUNDS,
+    )
+
+
+def effects_share(noise_in_errors: float) -> float:
+    """`noise_in_errors` is an effect's noise, in standard errors, with the whole budget."""
+    return float(np.clip((noise_in_errors / EFFECT_NOISE) ** 2, 0.02, MOST_EFFECTS))
+
+
+def pools_visits(questions: int, noise: float, patients: float) -> bool:
+    """Whether a variable's visits must share their correlations, for lack of budget."""
+    return questions * noise / patients > POOL

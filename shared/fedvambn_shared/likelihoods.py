@@ -16,7 +16,8 @@ Cells = NDArray[np.int16]
 Reals = NDArray[np.float64]
 
 MISSING = -1
-MOST_CELLS = 512
+MOST_TICKS = 1024  # up to here, every value that can be written is a cell
+CELLS = 512  # beyond, about so many
 
 
 class Likelihood(ABC):
@@ -74,7 +75,7 @@ class Number(Likelihood):
     def __init__(self, variable: Variable) -> None:
         self.per_unit = 10.0**variable.decimals
         low, high = map(float, variable.steps)
-        if high - low < MOST_CELLS:
+        if high - low < MOST_TICKS:
             starts = np.arange(low, high + 1)
         else:
             # Values pile up at zero and at the ends, so these are cells of their own.
@@ -89,10 +90,10 @@ class Number(Likelihood):
 
     def _spread(self, low: float, high: float) -> Reals:
         # A generous range leaves the values near its start, so cells are finer there.
-        fine = MOST_CELLS // 3
+        fine = CELLS // 3
         origin = max(low, 0.0) if high > 0 else low
         near = origin + np.geomspace(1, high - origin + 1, fine)
-        return np.r_[np.linspace(low, high, MOST_CELLS - fine - 5), near]
+        return np.r_[np.linspace(low, high, CELLS - fine - 5), near]
 
     def cells(self, values: Reals) -> Cells:
         cells = np.searchsorted(self.starts[1:], values * self.per_unit + 0.5, side="right")
@@ -117,7 +118,7 @@ class Positive(Number):
         return np.log(ticks + 1)
 
     def _spread(self, low: float, high: float) -> Reals:
-        return np.geomspace(max(low, 1), high, MOST_CELLS - 5)
+        return np.geomspace(max(low, 1), high, CELLS - 5)
 
 
 class Count(Number):

@@ -9,12 +9,13 @@ from fedvambn_server.estimation.terms import Terms
 from fedvambn_shared.likelihoods import Cells, Reals
 from fedvambn_shared.statistics import Products
 
+DOUBT, SURPRISE = 0.5, 0.2
 UNMEASURED = 1e3  # the variance of a reading that was never taken
 
 
 class Correlations:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+    def __init__(self, terms: Terms, patients: float) -> None:
+        self.terms, self.patients = terms, patients
         self.rounds: list[tuple[Release, Reals]] = []
         self.noise = np.full(len(terms), UNMEASURED)  # the variance of each term's reading
         self._estimate(np.zeros(len(terms)))
@@ -25,15 +26,17 @@ class Correlations:
         sample = terms.statistic(np.ones(len(terms))).of_cells(virtual[:, :patients])
         # A small sample misses rare pairs, so the cost is at least that of unrelated answers.
         cost = np.maximum(np.einsum("ij,ij->i", sample, sample) / sample.shape[1], 1 / terms.scale)
-        precision = precisions(terms.importance, self.variance, cost, budget)
+        # A term that the prior calls small must still get the chance to prove it wrong.
+        unsure = self.variance + DOUBT / (1 / SURPRISE**2 + 1 / self.noise)
+        precision = precisions(terms.importance, unsure, cost, budget)
         weights = np.sqrt(precision / (precision @ cost))
         return terms.statistic(weights), weights
 
-    def update(self, virtual: Cells, patients: float) -> None:
+    def update(self, virtual: Cells) -> None:
         """Estimate afresh from all rounds, undoing their clips with these virtual patients."""
         total, precision = np.zeros(len(self.terms)), np.full(len(self.terms), 1 / UNMEASURED)
         for release, weights in self.rounds:
-            mean, variance = release.means(virtual, patients)
+            mean, variance = release.means(virtual, self.patients)
             chosen = weights > 0
             total[chosen] += weights[chosen] * mean / variance
             precision[chosen] += weights[chosen] ** 2 / variance
@@ -43,7 +46,8 @@ class Correlations:
     def target(self) -> tuple[Reals, Reals]:
         """The questions' correlations, and the weight that each deserves in a fit."""
         terms = self.terms
-        doubt = self.by_question(self.variance)
+        # Few patients, real or virtual, say little about a pair that is seldom seen together.
+        doubt = self.by_question(self.variance) + 1 / (min(self.patients, 1e4) * terms.both)
         weight = np.outer(terms.worth, terms.worth) * terms.free / (doubt + 0.04**2)
         return terms.correlations(self.theta), weight
 

@@ -125,12 +125,14 @@ def _number_prior(
     turns = np.arange(1, 41)
     cosines = np.cos(np.outer(near.clip(-3.5, 3.5) + 3.5, turns) * np.pi / 7)
     bell = np.c_[0.5 * near, 0.15 * near**2, 0.1 * near**3, 0.1 * np.minimum(z**2, 30)]
+    # Roughness is finer where values crowd, which the variable's own scale may not show.
+    rough = np.c_[cosines, waves(0.8 * guess + 0.2 * smooth, len(turns)).T / np.sqrt(2)]
     every = np.ones((visits, 1))
     score = ndtri((np.cumsum(guess) - guess / 2).clip(0.01, 0.99))
     tilt = np.c_[score, 0.3 * score**2, waves(guess, 16)[2:].T * 0.6 / turns[2:16], piles > 0]
     parts = [
         _Part(every, np.c_[bell, 0.5 * cosines / (1 + (turns / 3.5) ** 2), 1.5 * _each(piles > 0)]),
-        _Part(every, cosines / np.sqrt(25 + turns**2), (0.3, 1.0, 2.5)),
+        _Part(every, rough / np.sqrt(25 + np.r_[turns, turns] ** 2), (0.2, 0.7, 2.0)),
         _Part(every, 1 / np.sqrt(patients * smooth + 4)),  # a finite sample is rough by itself
         _Part(every, np.ones(number.size), (0.03, 0.3, 1.0, 2.5)),
         *_tilts(visits, tilt, (0.25, 0.1, 0.6, 2.0)),

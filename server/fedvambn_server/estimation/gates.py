@@ -30,7 +30,10 @@ def _prior() -> tuple[Reals, Reals]:
 
 
 def gate_rates(readings: Reals, variances: Reals) -> tuple[Reals, Reals]:
-    """Each visit's rate and its variance. A rate that is probably 0 or 1 is exactly so."""
+    """Each visit's rate and its variance. A rate that is probably 0 is exactly so.
+
+    One that may be just below 1 is left there, so that a rarely taken test keeps some values.
+    """
     shared, given = _prior()
     readings = readings.clip(-3 * np.sqrt(variances), 1 + 3 * np.sqrt(variances))
     blur = variances[:, None] + (0.6 * _STEPS) ** 2
@@ -42,4 +45,4 @@ def gate_rates(readings: Reals, variances: Reals) -> tuple[Reals, Reals]:
     posterior /= posterior.sum(1, keepdims=True)
     mean = posterior @ _RATES
     variance = np.maximum(posterior @ _RATES**2 - mean**2, 1e-10)
-    return np.select([posterior[:, 0] > 0.5, posterior[:, -1] > 0.5], [0, 1], mean), variance
+    return np.select([posterior[:, 0] > 0.5, mean > 1 - 5e-5], [0, 1], mean), variance

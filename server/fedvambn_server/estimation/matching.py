@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
+from fedvambn_server.estimation.correlations import Correlations
 from fedvambn_server.estimation.effects import Comparisons
 from fedvambn_server.estimation.links import Links
 from fedvambn_server.estimation.ranks import Ranks, contrasts, hermite
 from fedvambn_server.estimation.virtual import Virtual
 from fedvambn_shared.likelihoods import MISSING, Reals
 
-RIDGE = 0.5  # on each coefficient over its child's own spread; settles what the moments leave open
+STEPS = 120
+RIDGE = 0.1  # on each coefficient over its child's own spread; settles what the moments leave open
 
 
 @dataclass(frozen=True)
@@ -62,22 +64,15 @@ def pin_effects(
     both = [np.mean((virtual.cells[[a[0], b[0]]] != MISSING).all(0)) for a, b in pairs]
     left = np.array([slopes(*group) * share for (group, _), share in zip(pairs, both, strict=True)])
     right = np.array([slopes(*outcome) for _, outcome in pairs])
-    now = comparisons.statistic().of_cells(virtual.cells).mean(1, dtype=float)
+    now = comparisons.statistic.of_cells(virtual.cells).mean(1, dtype=float)
     value = wanted - now + ((left @ virtual.covariance) * right).sum(1)
     return Pins(left, right, value, 4 / (variance + (0.001 * comparisons.sizes) ** 2))
 
 
-def match(
-    links: Links,
-    ranks: Ranks,
-    virtual: Virtual,
-    moments: Reals,
-    weight: Reals,
-    both: Reals,
-    pins: Pins | None,
-    steps: int,
-) -> Links:
-    """`moments` are the wanted mean products of scores over `both`; `weight` says how much."""
+def match(links: Links, correlations: Correlations, virtual: Virtual, pins: Pins | None) -> Links:
+    """`virtual` may come from other links; the nearer they are, the better the result."""
+    ranks, both = correlations.terms.ranks, correlations.terms.both
+    moments, weight = correlations.target()
     products, now_both = ranks.second_moments(virtual.cells)
     scale = now_both / both
     wanted = moments - products / both + scale * _curve(ranks.curves, virtual.covariance)[0]
@@ -117,6 +112,6 @@ def match(
 
     if not mask.any():
         return links
-    options = {"maxiter": steps, "ftol": 1e-6, "maxcor": 8}
+    options = {"maxiter": STEPS, "ftol": 1e-6, "maxcor": 8}
     found = minimize(loss, links.slopes[free] / unit, jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
     return Links.of(links.parents, mask, slopes_of(found.x), spread)

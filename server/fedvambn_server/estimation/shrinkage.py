@@ -30,14 +30,29 @@ def shrink(
 
 
 def shrink_matrix(readings: Reals, variances: Reals, kin: Reals) -> tuple[Reals, Reals]:
-    """A correlation matrix and its variances. `kin` is 1 for pairs expected to be related."""
-    upper = np.triu_indices(len(readings), 1)
+    """A correlation matrix off its diagonal, and its variances.
+
+    Most correlations are what the other variables imply, as in a sparse network. So each is shrunk
+    towards the value at which its partial correlation would vanish. `kin` is 1 for the pairs that
+    are expected to be related directly.
+    """
+    upper, identity = np.triu_indices(len(readings), 1), np.eye(len(readings))
+    readings, variances = readings[upper], variances[upper]
+    spread, trust = np.where(kin[upper] > 0, 0.15, 0.06), 1 / (variances + 0.05**2)
 
     def filled(values: Reals) -> Reals:
-        matrix = np.zeros_like(readings)
+        matrix = np.zeros_like(identity)
         matrix[upper] = values
         return matrix + matrix.T
 
-    spread = np.where(kin > 0, 0.15, 0.06)
-    mean, variance = map(filled, shrink(readings[upper], variances[upper], 0, spread[upper]))
-    return mean, variance
+    mean, variance = shrink(readings, variances, 0, spread)
+    for _ in range(3):
+        sizes, directions = np.linalg.eigh(filled(mean) + identity)
+        sizes = sizes.clip(0.02) + 0.3  # the ridge keeps noise from being passed on
+        inverse = (directions / sizes) @ directions.T
+        minor = np.outer(np.diag(inverse), np.diag(inverse)) - inverse**2 + identity
+        implied = ((directions * sizes) @ directions.T + inverse / minor)[upper]
+        implied *= np.clip(trust @ (implied * readings) / (trust @ implied**2 + 1e-9), 0, 1.3)
+        again, variance = shrink(readings, variances, implied, np.hypot(0.6 * spread, implied / 2))
+        mean = (mean + again) / 2
+    return filled(mean), filled(variance)

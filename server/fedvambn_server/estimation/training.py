@@ -1,6 +1,6 @@
 """Trains the HI-VAEs: first on the draft's virtual patients, for free, then by private steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from fedvambn_shared.statistics.lookups import Lookups
 WARM_STEPS = 80
 BATCH = 512
 DRIFT = 0.03  # how far real patients are expected to pull a weight, in its own Fisher units
-STEP = 0.7
+STEP, DAMP, TRUST, MOM, FORGET = 0.3, 0.3, 0.2, 0.5, 0.0
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ def train_privately(
     trainees: dict[str, Trainee],
     virtual: Cells,
     patients: float,
-    shares: list[float],
+    share: float,
+    rounds: int,
     rng: np.random.Generator,
-    after_round: Callable[[], None],
-) -> dict[str, Trainee]:
+) -> Iterator[dict[str, Trainee]]:
     """Natural-gradient steps, each as long as the evidence so far warrants.
 
     Virtual patients give each gradient's scale, the clip, and the Fisher information. A direction
@@ -97,23 +97,26 @@ def train_privately(
     # What the clip alone does to the mean gradient is no reason to move.
     drag = np.concatenate([(kept - kept.mean()) @ part for part in sample]) / len(kept)
     ends = np.cumsum([part.shape[1] for part in sample])[:-1]
-    known = 0.0
-    for share in shares:
+    precision = 1 / ((sites.noise * clip / kept.mean() / patients) ** 2 * rounds / share + 1e-9)
+    momentum = dict.fromkeys(trainees, 0.0)
+    for done in range(rounds):
         statistic = Gradients(modules=tuple(trainee.gradient for trainee in trainees.values()))
-        mean = (sites.ask("hivae", statistic, share, clip) / patients - drag) / kept.mean()
-        precision = 1 / ((sites.noise * clip / kept.mean() / patients) ** 2 / share + 1e-7)
-        known += precision
+        mean = (sites.ask("hivae", statistic, share / rounds, clip) / patients - drag) / kept.mean()
         for (module, trainee), slope in zip(trainees.items(), np.split(mean, ends), strict=True):
             fisher, directions = curvature[module]
-            gain = fisher * precision / (DRIFT**-2 + known * fisher**2)
-            if not sites.noise:
-                gain = STEP / (fisher + 0.1)
-            step = directions @ (np.minimum(gain, STEP / (fisher + 0.1)) * (slope @ directions))
-            length = np.sqrt(fisher.clip(0) @ (step @ directions) ** 2)
-            step *= trainee.gradient.scales * min(1, 0.5 / max(length, 1e-9))
+            fisher = fisher.clip(0) + DAMP
+            gain = fisher * precision / (DRIFT**-2 + (done + 1) * precision * fisher**2 * FORGET)
+            step = np.minimum(gain, STEP / fisher) * (slope @ directions)
+            step *= min(1, TRUST / (np.sqrt(fisher @ step**2) + 1e-9))
+            momentum[module] = MOM * momentum[module] + step
+            step = (
+                directions
+                @ momentum[module]
+                * trainee.gradient.scales
+                * min(1, 3 * (1 - done / rounds))
+            )
             trainees[module] = trainee.with_weights(trainee.gradient.weights - step)
-        after_round()
-    return trainees
+        yield trainees
 
 
 def _modules(ranks: Ranks) -> Iterator[tuple[str, list[dict[int, int]]]]:
