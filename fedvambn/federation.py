@@ -13,7 +13,7 @@ from fedvambn_server.protocol.exchange import Exchange
 from fedvambn_server.protocol.rounds import agree
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.flower import ClientApp, Message, context_of
-from fedvambn_shared.grid import RoundTripGrid
+from fedvambn_shared.grid import BaseGrid
 from fedvambn_shared.privacy.plan import Budget, Plan, Terms, public_identity
 from fedvambn_shared.study import Study
 
@@ -21,21 +21,26 @@ if TYPE_CHECKING:
     from fedvambn_shared.model import Model
 
 
-class LocalGrid(RoundTripGrid):
+class LocalGrid(BaseGrid):
     """Calls each node's app in turn. Messages hold only bytes, so no object is shared."""
 
     def __init__(self, apps: Mapping[int, ClientApp]) -> None:
         self._apps = apps
+        self._replies: dict[str, Message] = {}
 
     def get_node_ids(self) -> Iterable[int]:
         return list(self._apps)
 
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterator[Message]:
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        ids = []
         for message in messages:
             node = message.metadata.dst_node_id
-            yield self._apps[node](message, context_of(node))
+            ids.append(message.metadata.message_id)
+            self._replies[ids[-1]] = self._apps[node](message, context_of(node))
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        return [self._replies.pop(message_id) for message_id in message_ids]
 
 
 @dataclass(frozen=True)

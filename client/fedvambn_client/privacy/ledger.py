@@ -37,6 +37,7 @@ class State(StrEnum):
     OPEN = "open"
     FINISHED = "finished"
     WITHDRAWN = "withdrawn"
+    RESTORED = "restored"  # it was open in a backup, so what it went on to spend is unknown
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Ledger:
             return
         if terms.budget is None:
             raise FedvambnError("This plan has no privacy budget. A site never runs without one.")
+        if terms.rehearsal:
+            raise FedvambnError("This is a rehearsal, which needs no approval and no patients.")
         total = self.committed() + Fraction(terms.budget.rho)
         if total > self.cap.rho:
             raise FedvambnError(
@@ -191,7 +194,8 @@ class Ledger:
         """What counts against the cap: all that ended plans spent, and open ones may spend."""
         total = Fraction()
         for plan, rho, state in self._db.execute("SELECT id, rho, state FROM plans").fetchall():
-            total += Fraction(rho or 0) if state == State.OPEN else self.spent(plan)
+            settled = state in (State.FINISHED, State.WITHDRAWN)
+            total += self.spent(plan) if settled else Fraction(rho or 0)
         return total
 
     def _charges(self, plan: str) -> list[Fraction]:

@@ -64,6 +64,7 @@ class Terms(Frozen):
     budget: Budget | None
     colluders: int = Field(ge=1, le=MAX_SITES)
     sites: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SITES)
+    rehearsal: bool = False  # on made-up patients; a signature for one is void for a real plan
 
     @classmethod
     def draw_up(
@@ -125,7 +126,7 @@ def signed_by(identity: str, signature: str, statement: bytes) -> bool:
     key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(identity))
     try:
         key.verify(bytes.fromhex(signature), statement)
-    except InvalidSignature:
+    except (InvalidSignature, ValueError):
         return False
     return True
 
