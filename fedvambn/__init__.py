@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedvambn.auditing.mechanism import audit as audit
+    from fedvambn.auditing.membership import audit_membership as audit_membership
     from fedvambn.checking import check as check
     from fedvambn.demonstration import demo as demo
     from fedvambn.fitting import fit as fit
@@ -19,6 +21,8 @@ _HOMES = {
     "FedvambnError": "fedvambn_shared.errors",
     "Model": "fedvambn.model",
     "Study": "fedvambn_shared.study",
+    "audit": "fedvambn.auditing.mechanism",
+    "audit_membership": "fedvambn.auditing.membership",
     "check": "fedvambn.checking",
     "demo": "fedvambn.demonstration",
     "fit": "fedvambn.fitting",

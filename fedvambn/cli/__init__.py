@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedvambn.cli import data, demo, models
+from fedvambn.cli import auditing, data, demo, models
 from fedvambn.cli.output import tell
 from fedvambn_shared.errors import FedvambnError
 
@@ -18,6 +18,7 @@ app.command()(data.check)
 app.command()(models.fit)
 app.command()(models.sample)
 app.command()(models.inspect)
+app.command()(auditing.audit)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,1 @@
+"""Attacks on the installed code and on a published model, which measure what privacy they leave."""

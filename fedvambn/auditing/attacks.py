@@ -1,0 +1,171 @@
+"""Two attacks by the coordinator and one site together, on real sites with made-up patients.
+
+Every trial is a new plan with new keys, ledgers and noise. The planted patients are at the first
+site, and the last site colludes.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fedvambn.federation import federate
+from fedvambn_client.privacy.clipping import clipped_sum
+from fedvambn_client.privacy.masks import Masks
+from fedvambn_server.protocol.exchange import Exchange, PlanRefused
+from fedvambn_server.protocol.fitting import fit_model
+from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.layout import layout_of
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.privacy.messages import Action, Request
+from fedvambn_shared.privacy.plan import Budget
+from fedvambn_shared.statistics import Sums
+from fedvambn_shared.statistics.lookups import Lookups, Matrix
+from fedvambn_shared.study import Study
+
+_SLOTS = 500  # patients who may be planted in one crafted request
+_CANDIDATES = 24
+
+
+@dataclass
+class _Recorder:
+    """A journal that recalls nothing."""
+
+    requests: list[Request] = field(default_factory=list)
+
+    def recall(self, request: Request) -> None:
+        return None
+
+    def keep(self, request: Request, total: NDArray[np.int64]) -> None:
+        self.requests.append(request)
+
+
+def record(cohort: Cohort, budget: Budget) -> list[Request]:
+    """The requests of a whole fit."""
+    recorder = _Recorder()
+    with federate(cohort.study, {"site": cohort}, budget) as federation:
+        fit_model(federation.exchange, federation.plan, lambda stage, done: None, recorder)
+    return recorder.requests
+
+
+def made_up(study: Study, shape: tuple[float, float], n: int, rng: np.random.Generator) -> Cohort:
+    """Patients whose places in each range follow the beta distribution of this shape."""
+    ends = np.array([np.divide(c.variable.steps, 10**c.variable.decimals) for c in study.columns])
+    places = rng.beta(*shape, (n, len(ends)))
+    values = ends[:, 0] + places * (ends[:, 1] - ends[:, 0])
+    levelled = [bool(column.variable.levels) for column in study.columns]
+    values[:, levelled] = values[:, levelled].round()
+    values[rng.random(values.shape) < 0.05] = np.nan
+    return Cohort(study, values, np.ones((n, len(study.visits)), bool))
+
+
+@dataclass(frozen=True)
+class Coalition:
+    budget: Budget
+    sites: int
+
+    def replay(
+        self, study: Study, trials: int, tick: Callable[[], None]
+    ) -> tuple[Reals, Reals, int]:
+        """Scores with and without some copies of the worst patient, and the number of copies.
+
+        The coordinator asks what a real fit asked, and then starts again until a site refuses.
+        """
+        rng = np.random.default_rng()
+        requests = record(made_up(study, (4, 4), 2000, rng), self.budget)
+        extremes = made_up(study, (0.05, 0.05), _CANDIDATES, rng)
+        traces = [_trace(requests, extremes[at : at + 1]) for at in range(_CANDIDATES)]
+        worst = int(np.argmax([np.linalg.norm(np.concatenate(trace)) for trace in traces]))
+        # Enough to stand about ten standard deviations clear of the noise.
+        copies = min(math.ceil(10 / math.sqrt(2 * self.budget.rho)), 500)
+        known = list(zip(requests, traces[worst], strict=True))
+
+        def score(planted: int) -> float:
+            total = 0.0
+            with self._facing(extremes[np.full(planted, worst)]) as ask:
+                for request, trace in chain(known, known):
+                    if (seen := ask(request)) is None:
+                        break
+                    total += float(seen @ trace) * math.sqrt(request.rho or 0)
+            tick()
+            return total
+
+        present, absent = np.array([(score(copies), score(0)) for _ in range(trials // 2)]).T
+        return present, absent, copies
+
+    def craft(self, runs: int, tick: Callable[[], None]) -> tuple[Reals, Reals]:
+        """Scores of the patients who were planted, and of those who were not.
+
+        The coordinator lies. It spends the whole budget on one request, in which each of many
+        patients has an entry of their own, far above the clip. A coin decides who is there.
+        """
+        slot = {"type": "count", "range": [0, _SLOTS - 1]}
+        modules = {"planted": {"role": "baseline", "variables": {"slot": slot}}}
+        study = Study.model_validate({"name": "slots", "patient": "id", "modules": modules})
+        everyone = Cohort(
+            study, np.arange(_SLOTS, dtype=float)[:, None], np.zeros((_SLOTS, 0), bool)
+        )
+        # One table with a single peak, which each lookup reads from another start.
+        lookups = Lookups(
+            fields=np.full(_SLOTS, layout_of(study).column_fields[0]),
+            starts=np.arange(_SLOTS, dtype=np.int32)[::-1],
+            tables=np.where(np.arange(2 * _SLOTS) == _SLOTS, 1000, 0).astype(np.float32),
+        )
+        statistic = Sums(lookups=lookups, mix=Matrix.of(sparse.csr_array(np.eye(_SLOTS))))
+        request = Request(
+            plan="0" * 32, round=1, stage="audit", rho=self.budget.rho, clip=1, statistic=statistic
+        )
+        planted = np.random.default_rng().random((runs, _SLOTS)) < 0.5
+        scores = np.zeros(planted.shape)
+        for row, there in zip(scores, planted, strict=True):
+            with self._facing(everyone[there]) as ask:
+                row[:] = ask(request)
+            tick()
+        return scores[planted], scores[~planted]
+
+    @contextmanager
+    def _facing(self, planted: Cohort) -> Iterator[Callable[[Request], Reals | None]]:
+        """Yields a function that asks a request in the next round, and gives None if refused.
+
+        It shows the honest sites' replies, added up and rid of the masks that the colluder knows.
+        """
+        cohorts = {f"site{n}": planted[:0] if n else planted for n in range(self.sites)}
+        with federate(planted.study, cohorts, self.budget) as federation:
+            plan, (*honest, colluder) = federation.plan, cohorts
+            approval = federation.ledgers[colluder].approval(plan.terms.id)
+            assert approval is not None and approval.mask_secret is not None
+            secret = X25519PrivateKey.from_private_bytes(approval.mask_secret)
+            masks = Masks(plan, len(honest), secret)
+            nodes = {label: federation.exchange.nodes[label] for label in honest}
+            exchange, asked = Exchange(federation.exchange.grid, nodes), 0
+
+            def ask(request: Request) -> Reals | None:
+                nonlocal asked
+                asked += 1
+                request = request.model_copy(update={"plan": plan.terms.id, "round": asked})
+                try:
+                    replies = exchange.ask_all(Action.SUM, request.to_bytes())
+                except PlanRefused:
+                    if asked == 1:
+                        raise
+                    return None
+                seen = np.sum([np.frombuffer(reply, "<u8") for reply in replies.values()], axis=0)
+                seen += masks.draw(asked, bytes.fromhex(request.digest()), len(seen))
+                return np.asarray(seen.view(np.int64), float)
+
+            yield ask
+
+
+def _trace(requests: Sequence[Request], patient: Cohort) -> list[Reals]:
+    """What a patient adds to each sum, in proportion to that round's noise."""
+    return [
+        clipped_sum(r.statistic, patient, r.clip, r.statistic.size(patient.study)).astype(float)
+        * math.sqrt(r.rho or 0)
+        for r in requests
+    ]
