@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from fedvambn_client.privacy.door import release
 from fedvambn_client.privacy.ledger import Approval, Ledger, State
@@ -20,6 +20,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.flower import ClientApp, Context, Message, body_of, reply
 from fedvambn_shared.privacy.messages import Action, Refusal, Refused, Request
 from fedvambn_shared.privacy.plan import Member, Offer, Plan, Terms, public_identity
+from fedvambn_shared.untrusted import read_json
 
 log = logging.getLogger(__name__)
 
@@ -142,8 +143,8 @@ def _answer(handle: Callable[[bytes], bytes], message: Message, context: Context
 
 def _parse(kind: type[_Parsed], body: bytes) -> _Parsed:
     try:
-        return kind.model_validate_json(body)
-    except (ValidationError, FedvambnError) as error:
+        return kind.model_validate(read_json(body))
+    except (ValueError, FedvambnError) as error:
         raise Refused(Refusal.MALFORMED) from error
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from heapq import nsmallest
 
 _LISTED = 8
 _LONGEST = 60
+_COMPARED = 50
 
 
 def quoted(text: object) -> str:
@@ -15,8 +17,12 @@ def quoted(text: object) -> str:
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of, if any is close."""
-    folded = {other.casefold(): other for other in known}
-    close = get_close_matches(name[:200].casefold(), folded, n=1)
+    # A close comparison is slow, so it gets only the starts of the names with the likest letters.
+    start = name[:_LONGEST].casefold()
+    folded = {other[:_LONGEST].casefold(): other for other in known}
+    letters = set(start)
+    likely = nsmallest(_COMPARED, folded, lambda other: len(letters.symmetric_difference(other)))
+    close = get_close_matches(start, likely, n=1)
     return folded[close[0]] if close else None
 
 

@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
 from fedvambn_server.protocol.exchange import Exchange, PlanRefused
 from fedvambn_shared.errors import FedvambnError
@@ -15,6 +14,7 @@ from fedvambn_shared.privacy.messages import MAX_ENTRIES, MAX_MESSAGE_BYTES, Act
 from fedvambn_shared.privacy.plan import Offer, Plan, Terms
 from fedvambn_shared.privacy.record import PrivacyRecord, Release
 from fedvambn_shared.statistics import Statistic
+from fedvambn_shared.untrusted import first_fault, read_json
 
 # No true sum comes near this many patients. Masks that fail to cancel nearly always pass it.
 _MAX_PATIENTS = 2**27
@@ -33,11 +33,10 @@ def agree(exchange: Exchange, terms: Terms) -> Plan:
     """Collects the sites' signed keys and hands them round. This spends nothing."""
     replies = exchange.ask_all(Action.OFFER, terms.to_bytes())
     try:
-        offers = tuple(Offer.model_validate_json(replies[site.label]) for site in terms.sites)
+        offers = tuple(Offer.model_validate(read_json(replies[s.label])) for s in terms.sites)
         plan = Plan(terms=terms, offers=offers)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"]
-        raise PlanRefused(f"A site's offer is not valid: {reason}.") from None
+    except ValueError as error:
+        raise PlanRefused(f"A site's offer is not valid: {first_fault(error)}.") from None
     exchange.ask_all(Action.START, plan.to_bytes())
     return plan
 

@@ -1,28 +1,36 @@
 """The model file: JSON and safetensors in a zip. It may come from anyone, so all is checked."""
 
-import json
+import io
+import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.layout import layout_of
+from fedvambn_shared.likelihoods import Categorical
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.generator import Decoder, Generator
 from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.network import Array, Network
+from fedvambn_shared.privacy.plan import Budget
 from fedvambn_shared.privacy.record import PrivacyRecord
 from fedvambn_shared.study import Study
+from fedvambn_shared.untrusted import first_fault, read_json
 
 FORMAT = 1
-MEMBERS = {"model.json": 64_000_000, "arrays.safetensors": 1_000_000_000}  # most bytes, unpacked
+MEMBERS = {"model.json": 32_000_000, "arrays.safetensors": 500_000_000}  # most bytes, unpacked
+MOST_INDEX_BYTES = 16_000_000
+MOST_LEVELS = 200_000
+_LARGEST_PARAMETER = 1e12
+_SIP = 2**20
 
 
 class _Strict(BaseModel):
@@ -30,7 +38,7 @@ class _Strict(BaseModel):
 
 
 class _DecoderShape(_Strict):
-    tracks: tuple[int, ...]
+    tracks: tuple[int, ...] = Field(fail_fast=True)
     latents: int = Field(ge=1, le=16)
 
 
@@ -39,7 +47,7 @@ class _Description(_Strict):
     study: Study
     privacy: PrivacyRecord
     patients: float
-    network: list[dict[str, Any]]
+    network: list[dict[str, Any]] = Field(fail_fast=True)
     decoders: dict[str, _DecoderShape]
 
 
@@ -79,22 +87,22 @@ def write_model(model: Model, path: Path | str) -> None:
 
 def read_model(path: Path | str) -> Model:
     try:
-        with zipfile.ZipFile(path) as archive:
-            fields = json.loads(_member(archive, "model.json"))
+        with _Sipped(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
+            fields = read_json(_member(archive, "model.json"))
             if fields["format"] > FORMAT:
                 raise FedvambnError(
                     f"{path} is a model of format {fields['format']:g}, and this fedvambn reads up "
                     f"to format {FORMAT}. Upgrade fedvambn."
                 )
             description = _Description.model_validate(fields)
-            arrays = safetensors.numpy.load(_member(archive, "arrays.safetensors"))
+            arrays = _arrays(_member(archive, "arrays.safetensors"))
         return _restore(description, arrays)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise FedvambnError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
     except _DAMAGE as error:
         raise FedvambnError(
-            f"{path} is not a whole fedvambn model ({_cause(error)}). It may have been cut off or "
-            "changed. Get a new copy from whoever made it."
+            f"{path} is not a whole fedvambn model ({first_fault(error)}). It may have been cut "
+            "off or changed. Get a new copy from whoever made it."
         ) from error
 
 
@@ -104,29 +112,59 @@ _DAMAGE = (
 )
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"[:200]
-    return (f"missing: {error}" if isinstance(error, KeyError) else str(error))[:200]
+class _Sipped(io.BufferedReader):
+    """Gives little at a time. zipfile takes a zip's whole table of contents in one read."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _SIP:
+            raise ValueError("its table of contents is too long")
+        return super().read(_SIP if size is None or size < 0 else size)
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     info = archive.getinfo(name)
     if info.file_size > MEMBERS[name] or info.compress_type != zipfile.ZIP_DEFLATED:
         raise ValueError(f"{name} must be deflated, and at most {MEMBERS[name]:,} bytes unpacked")
-    with archive.open(info) as member:
-        return member.read(info.file_size + 1)  # a bound on what is unpacked, whatever it claims
+    unpacked = io.BytesIO()
+    with archive.open(info) as member:  # it ends at the declared size, whatever follows
+        shutil.copyfileobj(member, unpacked, _SIP)
+    return unpacked.getvalue()
+
+
+def _arrays(packed: bytes) -> dict[str, Array]:
+    if int.from_bytes(packed[:8], "little") > MOST_INDEX_BYTES:
+        raise ValueError(f"the index of its arrays is over {MOST_INDEX_BYTES:,} bytes")
+    arrays = safetensors.numpy.load(packed)
+    for name, array in arrays.items():
+        # Sampling is in float32, and multiplies parameters with each other.
+        most = np.finfo(float).max if name.startswith("released/") else _LARGEST_PARAMETER
+        if array.dtype not in (np.float32, np.float64):
+            raise ValueError(f"{name!r} holds something other than floats")
+        if not -most <= float(array.min(initial=0)) <= float(array.max(initial=0)) <= most:
+            raise ValueError(f"{name!r} holds a number that is too large, or is none")
+    return arrays
+
+
+def _check_record(record: PrivacyRecord, released: Sequence[Array]) -> None:
+    """A record cannot be proved true, but one that contradicts itself is never shown."""
+    if [sums.shape for sums in released] != [(release.size,) for release in record.releases]:
+        raise ValueError("its released sums are not those of its privacy record")
+    if (record.epsilon, record.delta, record.rho) == (None, None, None):
+        return
+    budget = Budget.model_validate(record.model_dump(include={"epsilon", "delta", "rho"}))
+    charges = [release.rho or 0 for release in record.releases]
+    if min(charges, default=1) <= 0 or sum(charges) > budget.rho * (1 + 1e-9):
+        raise ValueError("its releases cost more than its epsilon")
 
 
 def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
-    if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
-        raise ValueError("an array holds something other than finite numbers")
-
     def listed(group: str, count: int) -> list[Array]:
         return [arrays[f"{group}/{position}"] for position in range(count)]
 
     layout = layout_of(description.study)
+    levels = [f.likelihood.size for f in layout.fields if isinstance(f.likelihood, Categorical)]
+    if sum(levels) > MOST_LEVELS:  # each is a question, and a short study can name millions
+        raise ValueError(f"its study has over {MOST_LEVELS:,} categorical levels times visits")
     questions = Questions(layout, listed("ranking", len(layout.fields)))
     parameters = {name.removeprefix("network/"): array for name, array in arrays.items()}
     decoders = {
@@ -141,6 +179,7 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
     network = Network.restore(description.network, parameters)
     generator = Generator(questions, network, decoders, listed("cuts", len(questions)))
     released = tuple(listed("released", len(description.privacy.releases)))
+    _check_record(description.privacy, released)
     return Model(
         description.study,
         description.privacy,

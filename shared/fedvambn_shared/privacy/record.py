@@ -1,6 +1,6 @@
 """What a model says of its own privacy."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Release(BaseModel):
@@ -25,6 +25,6 @@ class PrivacyRecord(BaseModel):
     delta: float | None
     rho: float | None
     plan: str
-    sites: tuple[str, ...]
+    sites: tuple[str, ...] = Field(fail_fast=True)
     colluders: int
-    releases: tuple[Release, ...]
+    releases: tuple[Release, ...] = Field(fail_fast=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from fedvambn_shared.spelling import quoted, suggestion
@@ -23,24 +24,26 @@ class Mistakes(ValueError):
 
 
 def mistakes(study: Study, set_aside: frozenset[str]) -> list[str]:
-    """Each mistake, as `place: cause and remedy`.
+    """Each mistake, as `place: cause and remedy`, up to one more than are reported.
 
     `set_aside` names modules and variables that were too malformed to be part of `study`.
     They have been reported already, so that their absence is no further mistake.
     """
-    if too_large := list(_size(study)):
-        return too_large
-    found = [*_header(study), *_names(study)]
+    return list(_size(study)) or list(islice(_contents(study, set_aside), limits.MISTAKES + 1))
+
+
+def _contents(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
+    yield from _header(study)
+    yield from _names(study)
     if not study.modules and not set_aside:
-        found.append("modules: there are none. Add a [modules.NAME] table with its variables.")
+        yield "modules: there are none. Add a [modules.NAME] table with its variables."
     for name, module in study.modules.items():
-        found += _module(study, f"modules.{name}", module)
+        yield from _module(study, f"modules.{name}", module)
         if not module.variables and not set_aside:
-            found.append(f"modules.{name}: it has no variables. Add some, or remove the module.")
-    found += _effects(study, set_aside)
+            yield f"modules.{name}: it has no variables. Add some, or remove the module."
+    yield from _effects(study, set_aside)
     if all(column.visit is None or column.visit in study.visits for column in study.columns):
-        found += _edges(study, set_aside)
-    return found
+        yield from _edges(study, set_aside)
 
 
 def _size(study: Study) -> Iterator[str]:

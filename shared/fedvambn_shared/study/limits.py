@@ -10,5 +10,6 @@ BLOCKS = 1_500  # modules, counted once at each of their visits
 EFFECTS = 500
 EDGES = 2_000
 TEXT = 500  # characters in a name, level, label or unit
+MISTAKES = 50  # reported at once
 DECIMALS = 12
 DIGITS = 15  # in a number with all its decimals, so that a float holds it exactly

@@ -1,5 +1,6 @@
 """Reading a study file, with all of its mistakes reported at once."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from copy import deepcopy
@@ -14,8 +15,16 @@ from fedvambn_shared.spelling import nearest, quoted, suggestion
 from fedvambn_shared.study import limits
 from fedvambn_shared.study.checks import Mistakes
 from fedvambn_shared.study.schema import Edges, Effect, Module, Study, Variable
+from fedvambn_shared.untrusted import DEEPEST, check_shape
 
 Location = tuple[int | str, ...]
+
+# tomllib takes time by the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){{{DEEPEST}}}"""
+)
+
+_ENOUGH = limits.MISTAKES + 1
 
 _EXPECTED = {
     "tuple_type": "Write a list in square brackets",
@@ -37,7 +46,10 @@ def load_study(path: Path | str) -> Study:
                 f"{path} is over the limit of {limits.FILE_BYTES:,} bytes for a study file. "
                 "Check that it is the study and not the data."
             )
-        fields = tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise ValueError(f"it holds a key of more than {DEEPEST} dotted parts")
+        fields = tomllib.loads(text)
     except OSError as error:
         raise FedvambnError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
@@ -49,11 +61,15 @@ def load_study(path: Path | str) -> Study:
 
 def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
     """Like `Study.model_validate`, but a malformed part does not hide mistakes in the rest."""
+    try:
+        check_shape(fields)
+    except ValueError as error:
+        raise FedvambnError(f"{source} is no study: {error}. Check that it is one.") from error
     rest = deepcopy(dict(fields))
     problems: list[str] = []
     set_aside: set[str] = set()
     study = None
-    while study is None:
+    while study is None and len(problems) <= limits.MISTAKES:
         try:
             study = Study.model_validate(rest, context={"set_aside": frozenset(set_aside)})
         except ValidationError as invalid:
@@ -64,14 +80,16 @@ def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
             # Keys first: a misspelt one would also be reported as a missing one.
             unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
             if unknown:
-                problems += [_mend_key(rest, location) for location in unknown]
+                problems += [_mend_key(rest, location) for location in unknown[:_ENOUGH]]
                 continue
-            described = list(map(_describe, errors))
+            described = list(map(_describe, errors[:_ENOUGH]))
             if set(described) <= set(problems):
                 break  # setting them aside did not help
             problems += described
             if not _set_aside(rest, [error["loc"] for error in errors], set_aside):
                 break
+    if len(problems) > limits.MISTAKES:
+        problems[limits.MISTAKES :] = ["there are more mistakes. Mend these, and check again."]
     if study is None or problems:
         raise FedvambnError(*(f"{source}: {problem}" for problem in dict.fromkeys(problems)))
     return study

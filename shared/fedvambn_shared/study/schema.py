@@ -27,7 +27,7 @@ VariableType = Literal["real", "positive", "count", "ordinal", "categorical"]
 Text = Annotated[str, Field(max_length=limits.TEXT)]
 # Levels and visits may be written as numbers, and are text from then on.
 Code = Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
-Visits = Annotated[tuple[Code, ...], Field(max_length=limits.VISITS)]
+Visits = Annotated[tuple[Code, ...], Field(max_length=limits.VISITS, fail_fast=True)]
 Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Pairs = Annotated[tuple[tuple[Text, Text], ...], Field(max_length=limits.EDGES)]
 
@@ -55,7 +55,7 @@ class Variable(_Frozen):
     type: VariableType
     range: tuple[Bound, Bound] | None = None
     decimals: int = Field(default_factory=_default_decimals, strict=True, ge=0, le=limits.DECIMALS)
-    levels: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS)
+    levels: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS, fail_fast=True)
     visits: Visits = ()
     label: Text | None = None
     unit: Text | None = None
