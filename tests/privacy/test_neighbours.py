@@ -1,0 +1,103 @@
+"""Record a fit, and replay its requests to a site with one more patient."""
+
+import tracemalloc
+from typing import get_args
+
+import numpy as np
+import pytest
+from hostile_cases import hostile_patients, hostile_request, studies
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from privacy_checks import BUDGET, FALSE_ALARM, check_neighbours, sums_before_noise
+from scipy import stats
+
+from fedvambn.auditing.attacks import made_up, record
+from fedvambn_client.privacy.clipping import clipped_sum
+from fedvambn_shared.privacy.accounting import CLIP_STEPS
+from fedvambn_shared.statistics import Headcount, Statistic
+from fedvambn_shared.statistics.base import most_work
+
+KINDS = [kind.model_fields["kind"].default for kind in get_args(get_args(Statistic)[0])]
+
+
+def of_kind(requests, kind):
+    found = [request for request in requests if request.statistic.kind == kind]
+    assert found, f"the recorded fit never asks for {kind}, so nothing would test it"
+    return found
+
+
+def cheap(requests):
+    return [request.model_copy(update={"rho": 1e-6}) for request in requests]
+
+
+@settings(
+    derandomize=True,
+    deadline=None,
+    max_examples=6,
+    phases=[Phase.generate],  # a fit is too slow to shrink
+    suppress_health_check=list(HealthCheck),
+)
+@given(studies(), st.sampled_from([0, 1, 199]), st.integers(0, 2**32))
+def test_in_any_study_a_patient_stays_within_the_clip(study, patients, seed):
+    rng = np.random.default_rng(seed)
+    cohort = made_up(study, (3, 3), 1000, rng)
+    requests = list({(r.stage, r.statistic.kind): r for r in record(cohort, BUDGET)}.values())
+    bent = [hostile_request(request, rng) for request in requests]
+    moves = check_neighbours(
+        cheap(requests + bent), cohort[:patients], hostile_patients(study, rng)
+    )
+    assert None not in moves[: len(requests)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_request_stays_within_the_clip(kind, recorded, trial, rng):
+    honest = of_kind(recorded, kind)[-2:]
+    bent = [hostile_request(honest[-1], rng) for _ in range(14)]
+    patients = hostile_patients(trial.study, rng)
+    moves = check_neighbours(cheap(honest + bent), trial.cohort[:150], patients)
+    assert None not in moves[: len(honest)]
+    assert sum(move is not None and move > 0.99 for move in moves) >= 2  # the clip was put to work
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_request_states_its_work(kind, recorded, trial):
+    """The door sizes its batches by it. Memory that torch holds is not seen here."""
+    cohort = made_up(trial.study, (1, 1), 2000, np.random.default_rng(0))
+    for request in of_kind(recorded, kind):
+        work = request.statistic.work(trial.study)
+        tracemalloc.start()
+        request.statistic.vectors(cohort)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak <= 4 * work * len(cohort)
+        assert work <= most_work(trial.study) / 10
+
+
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_patients_row_in_a_batch_does_not_follow_the_others(trial, monkeypatch, others):
+    """Replay holds the lanes fixed, so they are tested here. False alarms: 1 in a million."""
+    cohort = trial.cohort[: others + 1][::-1]
+    cohort = type(cohort)(cohort.study, np.zeros(cohort.values.shape), cohort.attended)
+    cohort.values[-1] = 1
+    monkeypatch.setattr(
+        Headcount,
+        "vectors",
+        lambda _, batch: np.float32(np.arange(len(batch)) / len(batch) * batch.values[:, 0]),
+    )
+    rows = [clipped_sum(Headcount(), cohort, 1, 1)[0] / CLIP_STEPS for _ in range(400)]
+    assert stats.kstest(rows, "uniform").pvalue > FALSE_ALARM
+
+
+@pytest.mark.parametrize("error", [MemoryError, RuntimeError])
+def test_a_request_that_fails_does_so_at_an_empty_site_too(recorded, trial, monkeypatch, error):
+    calls = []
+
+    def fail(_, batch):
+        calls.append(len(batch))
+        raise error
+
+    monkeypatch.setattr(Headcount, "vectors", fail)
+    request = of_kind(recorded, "headcount")[:1]
+    replies = [sums_before_noise(request, trial.cohort[:n])[0] for n in (0, 1, 600)]
+    assert all(isinstance(reply, str) and "fault of its own" in reply for reply in replies)
+    assert len(calls) <= 6 and len(set(calls)) == 1
