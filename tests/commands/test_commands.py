@@ -147,7 +147,7 @@ def test_the_demo_ends_with_real_beside_virtual_and_leaves_usable_files(run, tmp
     assert code == 0
     assert "simulated" in out
     ages = next(row for row in out.splitlines() if "Age, mean" in row).split()[-2:]
-    # The noise in this mean is about 0.2 years, so correct code practically never fails.
+    # This mean strays by about a tenth of a year: correct code fails under once in a million.
     assert abs(float(ages[0]) - float(ages[1])) < 3
     assert fedvambn.check(tmp_path / "study.toml", tmp_path / "data.csv").patients == 3000
     assert "will not replace" in run(f"demo --out {tmp_path}")[2]
