@@ -12,8 +12,7 @@ MOST_EFFECTS = 0.18
 EFFECT_NOISE = 0.45  # aimed at, in standard errors of the real study
 ROUNDS_OF_MARGINALS = (0.16, 0.3, 0.54)
 ROUNDS_OF_PRODUCTS = (0.35, 0.3, 0.35)
-POOL = 0.03
-ROUNDS = None
+MOST_UNPOOLED_BLUR = 0.03
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,12 @@ def blur(layout: Layout, noise: float, patients: float) -> float:
 
 def shares_for(layout: Layout, noise: float, patients: float) -> Shares:
     # Gradients teach the HI-VAEs finer points than correlations, and pay only once those are sure.
-    ample = float(np.interp(np.log10(blur(layout, noise, patients) + 1e-9), [-2.7, -2], [1, 0]))
+    ample = float(np.interp(np.log10(blur(layout, noise, patients) + 1e-9), [-3.2, -2.3], [1, 0]))
     return Shares(
         gates=0.02,
         marginals=tuple(MARGINALS * part for part in ROUNDS_OF_MARGINALS),
-        hivae=0.02 + 0.2 * ample,
-        gradient_rounds=10 + round(20 * ample) if ROUNDS is None else ROUNDS,
+        hivae=0.015 + 0.2 * ample,
+        gradient_rounds=10 + round(20 * ample),
     )
 
 
@@ -53,4 +52,4 @@ def effects_share(noise_in_errors: float) -> float:
 
 def pools_visits(questions: int, noise: float, patients: float) -> bool:
     """Whether a variable's visits must share their correlations, for lack of budget."""
-    return questions * noise / patients > POOL
+    return questions * noise / patients > MOST_UNPOOLED_BLUR

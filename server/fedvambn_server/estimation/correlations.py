@@ -9,7 +9,7 @@ from fedvambn_server.estimation.terms import Terms
 from fedvambn_shared.likelihoods import Cells, Reals
 from fedvambn_shared.statistics import Products
 
-DOUBT, SURPRISE = 0.5, 0.2
+SURPRISE = 0.2  # the size of a correlation that nothing foretold
 UNMEASURED = 1e3  # the variance of a reading that was never taken
 
 
@@ -27,7 +27,7 @@ class Correlations:
         # A small sample misses rare pairs, so the cost is at least that of unrelated answers.
         cost = np.maximum(np.einsum("ij,ij->i", sample, sample) / sample.shape[1], 1 / terms.scale)
         # A term that the prior calls small must still get the chance to prove it wrong.
-        unsure = self.variance + DOUBT / (1 / SURPRISE**2 + 1 / self.noise)
+        unsure = self.variance + 0.5 / (1 / SURPRISE**2 + 1 / self.noise)
         precision = precisions(terms.importance, unsure, cost, budget)
         weights = np.sqrt(precision / (precision @ cost))
         return terms.statistic(weights), weights

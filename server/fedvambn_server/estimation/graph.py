@@ -71,7 +71,8 @@ def _evidence(
     """BIC must count the noise as well as the patients, or noise turns into edges.
 
     A node's effective number of patients is the inverse variance of a typical correlation. An edge
-    frees the coefficients that stand out, and pays for what the rest would fit by chance.
+    frees the coefficients that stand out. It also pays for itself, for the choice of those among
+    its block (as in the extended BIC), and for what the rest would fit by chance.
     """
     terms, order = correlations.terms, outline.order
     sampling = 1 / (patients * terms.scale)
@@ -86,10 +87,9 @@ def _evidence(
     # Shrinkage has removed all but this share of each reading's error.
     kept = correlations.by_question(np.minimum(correlations.variance / correlations.noise, 1))
     chance = outline.block_sums(kept**2 * outline.free) / np.log(effective)
-    counts = np.maximum(clear, 1) * CLEAR + chance * CHANCE
+    clear = np.maximum(clear, 1)
+    choice = 2 * np.log(np.maximum(outline.block_sums(outline.free) / clear, 1)) / np.log(effective)
+    counts = 1 + clear * (1 + choice) + chance
     position = {name: at for at, name in enumerate(order)}
     parameters = {(a, b): float(counts[position[a], position[b]]) for a, b in outline.allowed}
     return dict(zip(order, effective.tolist(), strict=True)), parameters
-
-
-CLEAR, CHANCE = 1, 1

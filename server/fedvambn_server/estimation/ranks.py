@@ -42,7 +42,7 @@ class Ranks:
     def __init__(self, questions: Questions, patients: float) -> None:
         self.questions = questions
         self.tables: list[Reals] = []
-        curves, asked, slopes = [], [], []
+        curves, asked = [], []
         for question in questions:
             cell_shares = questions.ranking[question.field]
             shares = question.shares(cell_shares)
@@ -55,7 +55,6 @@ class Ranks:
             if questions.layout.fields[question.field].discrete:
                 curve = np.eye(ORDERS)[0] * np.sqrt(shares @ ranks**2 / (cell_shares @ asked[-1]))
             curves.append(curve)
-            slopes.append(curve[0])
         self.curves = np.array(curves).T  # orders by questions
         fields = [question.field for question in questions]
         self.scores = Lookups.of(zip(fields, self.tables, strict=True))

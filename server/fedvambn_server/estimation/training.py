@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_server.sites import Sites
@@ -20,7 +20,9 @@ from fedvambn_shared.statistics.lookups import Lookups
 WARM_STEPS = 80
 BATCH = 512
 DRIFT = 0.03  # how far real patients are expected to pull a weight, in its own Fisher units
-STEP, DAMP, TRUST, MOM, FORGET = 0.3, 0.3, 0.2, 0.5, 0.0
+DAMPING = 0.3
+LONGEST_STEP = 0.2  # in Fisher units; beyond it the curvature is not to be trusted
+SAMPLE = 3000
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Trainee:
     tracks: tuple[int, ...]
     gradient: ModuleGradient
 
-    def with_weights(self, weights: Reals) -> "Trainee":
-        update = {"weights": weights.astype(np.float32)}
+    def changed(self, **arrays: Reals) -> "Trainee":
+        update = {name: array.astype(np.float32) for name, array in arrays.items()}
         return replace(self, gradient=self.gradient.model_copy(update=update))
 
     def hivae(self) -> HiVae:
@@ -63,7 +65,7 @@ def warm_start(
             scales=np.ones(count),
         )
         trainee = Trainee(tracks, gradient)
-        trainees[module] = trainee.with_weights(_fit(trainee, virtual, rng))
+        trainees[module] = trainee.changed(weights=_fit(trainee, virtual, rng))
     return trainees
 
 
@@ -76,46 +78,40 @@ def train_privately(
     rounds: int,
     rng: np.random.Generator,
 ) -> Iterator[dict[str, Trainee]]:
-    """Natural-gradient steps, each as long as the evidence so far warrants.
+    """Natural-gradient steps, one a round. Yields the HI-VAEs after each.
 
-    Virtual patients give each gradient's scale, the clip, and the Fisher information. A direction
-    moves like a Kalman filter's estimate, so that noise alone leaves the warm start where it is.
+    Virtual patients give each gradient's scale, the clip, and the Fisher information. A step is no
+    longer than a prior of spread DRIFT allows, so noise alone leaves the warm start where it is.
     """
     trainees, sample, curvature = dict(trainees), [], {}
     for module, trainee in trainees.items():
-        gradients = trainee.gradient.of_cells(virtual[:, :4000], rng)
+        gradients = trainee.gradient.of_cells(virtual[:, :SAMPLE], rng)
         size = np.sqrt((gradients**2).mean(0))
         scales = 1 / (size + 0.3 * np.sqrt(np.mean(size**2)) + 1e-6)
         scales *= 1 if len(trainee.tracks) > 1 else 0.1  # a lone question has little to teach
-        update = {"scales": scales.astype(np.float32)}
-        trainees[module] = replace(trainee, gradient=trainee.gradient.model_copy(update=update))
-        sample.append(gradients * update["scales"])
-        curvature[module] = np.linalg.eigh(sample[-1].T @ sample[-1] / len(gradients))
+        trainees[module] = trainee.changed(scales=scales)
+        sample.append(gradients * scales)
+        fisher, directions = np.linalg.eigh(sample[-1].T @ sample[-1] / len(gradients))
+        curvature[module] = fisher.clip(0) + DAMPING, directions.T
     norms = np.sqrt(sum((part**2).sum(1) for part in sample))
     clip = max(float(np.quantile(norms, 0.8 if sites.noise else 0.99)), 1e-3)
     kept = np.minimum(1, clip / np.maximum(norms, 1e-9))
     # What the clip alone does to the mean gradient is no reason to move.
     drag = np.concatenate([(kept - kept.mean()) @ part for part in sample]) / len(kept)
     ends = np.cumsum([part.shape[1] for part in sample])[:-1]
-    precision = 1 / ((sites.noise * clip / kept.mean() / patients) ** 2 * rounds / share + 1e-9)
-    momentum = dict.fromkeys(trainees, 0.0)
+    variance = (sites.noise * clip / kept.mean() / patients) ** 2 * rounds / share + 1e-12
+    speed = {module: np.zeros(len(fisher)) for module, (fisher, _) in curvature.items()}
     for done in range(rounds):
         statistic = Gradients(modules=tuple(trainee.gradient for trainee in trainees.values()))
         mean = (sites.ask("hivae", statistic, share / rounds, clip) / patients - drag) / kept.mean()
         for (module, trainee), slope in zip(trainees.items(), np.split(mean, ends), strict=True):
             fisher, directions = curvature[module]
-            fisher = fisher.clip(0) + DAMP
-            gain = fisher * precision / (DRIFT**-2 + (done + 1) * precision * fisher**2 * FORGET)
-            step = np.minimum(gain, STEP / fisher) * (slope @ directions)
-            step *= min(1, TRUST / (np.sqrt(fisher @ step**2) + 1e-9))
-            momentum[module] = MOM * momentum[module] + step
-            step = (
-                directions
-                @ momentum[module]
-                * trainee.gradient.scales
-                * min(1, 3 * (1 - done / rounds))
-            )
-            trainees[module] = trainee.with_weights(trainee.gradient.weights - step)
+            step = np.minimum(fisher * DRIFT**2 / variance, 0.3 / fisher) * (directions @ slope)
+            step *= min(1, LONGEST_STEP / (np.sqrt(fisher @ step**2) + 1e-9))
+            speed[module] = speed[module] / 2 + step
+            move = speed[module] @ directions * min(1, 3 * (1 - done / rounds))
+            gradient = trainee.gradient
+            trainees[module] = trainee.changed(weights=gradient.weights - move * gradient.scales)
         yield trainees
 
 
@@ -151,8 +147,6 @@ def _answers(
 
 
 def _mean_between(low: Reals, high: Reals) -> Reals:
-    from scipy.special import ndtr
-
     drop = np.exp(-(low**2) / 2) - np.exp(-(high**2) / 2)
     return np.asarray(drop / np.sqrt(2 * np.pi) / (ndtr(high) - ndtr(low)))
 
