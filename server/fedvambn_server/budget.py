@@ -13,6 +13,7 @@ EFFECT_NOISE = 0.45  # aimed at, in standard errors of the real study
 ROUNDS_OF_MARGINALS = (0.16, 0.3, 0.54)
 ROUNDS_OF_PRODUCTS = (0.35, 0.3, 0.35)
 MOST_UNPOOLED_BLUR = 0.03
+MOST_UNPOOLED = 300  # questions; more would not fit in a round
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,4 @@ def effects_share(noise_in_errors: float) -> float:
 
 def pools_visits(questions: int, noise: float, patients: float) -> bool:
     """Whether a variable's visits must share their correlations, for lack of budget."""
-    return questions * noise / patients > MOST_UNPOOLED_BLUR
+    return questions * noise / patients > MOST_UNPOOLED_BLUR or questions > MOST_UNPOOLED

@@ -73,16 +73,16 @@ class Fit:
     def moment_rounds(self) -> None:
         self.progress("moments", 0.12)
         layout, noise, marginals = self.layout, self.sites.noise, self.marginals
-        questions = len(Questions(layout, marginals.shares))
-        pooled = budget.pools_visits(questions, noise, self.patients)
-        self.draft = draft = Draft(marginals, self.patients, pooled, self.rng)
+        questions, guessed = Questions(layout, list(marginals.shares)), self._guess()
+        pooled = budget.pools_visits(len(questions), noise, self.patients)
+        self.draft = draft = Draft(marginals, questions, guessed, self.patients, pooled, self.rng)
         effects = 0.0
         if layout.study.effects:
-            comparisons = Comparisons(layout, marginals.shares, draft.virtual.cells)
+            comparisons = Comparisons(layout, marginals.shares, guessed)
             effects = budget.effects_share(comparisons.noise_in_errors(noise, self.patients))
         first, second, self._network_share = self.shares.products(effects)
 
-        self._multiply("moments", first, self._guess())
+        self._multiply("moments", first, guessed)
         draft.refit()
         self.progress("marginals", 0.2)
         self._probe("marginals", self.shares.marginals[-1], draft.virtual.cells)
@@ -123,11 +123,8 @@ class Fit:
         draft.restrict(search_graph(draft.outline, draft.links, draft.correlations, self.patients))
 
     def finish(self) -> None:
-        """The last samples set the cuts, and must be large beside the real study."""
         self.progress("network", 0.9)
-        n = int(np.clip(10 * self.patients, 2**15, 2**18))
-        self.draft.refit(n)
-        self.draft.refit(n)
+        self.draft.polish()
         self.progress("network", 1.0)
 
     def _guess(self) -> Cells:

@@ -17,5 +17,7 @@ class Sites(Protocol):
         It is 0 without privacy.
         """
 
-    def ask(self, stage: str, statistic: Statistic, share: float, clip: float) -> NDArray[np.float64]:
-        """The noisy sum of all patients' clipped vectors. The shares of a run add up to at most 1."""
+    def ask(
+        self, stage: str, statistic: Statistic, share: float, clip: float
+    ) -> NDArray[np.float64]:
+        """The noisy sum of all patients' clipped vectors. A run's shares add up to at most 1."""

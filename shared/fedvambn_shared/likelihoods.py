@@ -93,7 +93,7 @@ class Number(Likelihood):
         fine = CELLS // 3
         origin = max(low, 0.0) if high > 0 else low
         near = origin + np.geomspace(1, high - origin + 1, fine)
-        return np.r_[np.linspace(low, high, CELLS - fine - 5), near]
+        return np.concatenate([np.linspace(low, high, CELLS - fine - 5), near])
 
     def cells(self, values: Reals) -> Cells:
         cells = np.searchsorted(self.starts[1:], values * self.per_unit + 0.5, side="right")
@@ -105,7 +105,7 @@ class Number(Likelihood):
 
     @property
     def centres(self) -> Reals:
-        return (self.starts + (self.widths - 1) / 2) / self.per_unit
+        return np.asarray((self.starts + (self.widths - 1) / 2) / self.per_unit)
 
 
 class Real(Number):

@@ -17,7 +17,7 @@ def precisions(importance: Reals, variance: Reals, cost: Reals, budget: float) -
     def spread(log_level: float) -> Reals:
         return np.asarray(np.maximum(np.exp(log_level) * worth - 1 / variance, 0))
 
-    level = brentq(lambda level: spread(level) @ cost - budget, -60, 80, xtol=1e-10)
+    level = brentq(lambda level: float(spread(level) @ cost) - budget, -60, 80, xtol=1e-10)
     found = spread(level)
     # With next to no budget, rounding may leave nothing: then measure the most needed.
     return found if found.any() else (worth * variance == (worth * variance).max()) * budget / cost

@@ -3,12 +3,14 @@
 import numpy as np
 
 from fedvambn_server.estimation.allocation import precisions
-from fedvambn_server.estimation.releases import Release
+from fedvambn_server.estimation.releases import Release, mean_squares
 from fedvambn_server.estimation.shrinkage import shrink, shrink_matrix
 from fedvambn_server.estimation.terms import Terms
 from fedvambn_shared.likelihoods import Cells, Reals
+from fedvambn_shared.network import Array
 from fedvambn_shared.statistics import Products
 
+MOST_TERMS = 60_000  # in one round; each costs every site a draw of noise
 SURPRISE = 0.2  # the size of a correlation that nothing foretold
 UNMEASURED = 1e3  # the variance of a reading that was never taken
 
@@ -21,15 +23,19 @@ class Correlations:
         self._estimate(np.zeros(len(terms)))
 
     def design(self, budget: float, virtual: Cells) -> tuple[Products, Reals]:
-        terms = self.terms
-        patients = max(200, min(2000, int(2e7 / len(terms))))
-        sample = terms.statistic(np.ones(len(terms))).of_cells(virtual[:, :patients])
-        # A small sample misses rare pairs, so the cost is at least that of unrelated answers.
-        cost = np.maximum(np.einsum("ij,ij->i", sample, sample) / sample.shape[1], 1 / terms.scale)
+        """The statistic that makes the most of a budget, and each term's weight in it."""
+        terms, cost = self.terms, self.terms.rough_cost()
         # A term that the prior calls small must still get the chance to prove it wrong.
         unsure = self.variance + 0.5 / (1 / SURPRISE**2 + 1 / self.noise)
-        precision = precisions(terms.importance, unsure, cost, budget)
-        weights = np.sqrt(precision / (precision @ cost))
+        need = precisions(terms.importance, unsure, cost, 10 * budget)
+        best = np.argsort(-need * unsure, kind="stable")[:MOST_TERMS]
+        best, weights = np.sort(best[need[best] > 0]), np.zeros(len(terms))
+        weights[best] = 1
+        squares = mean_squares(terms.statistic(weights), virtual[:, :2000])
+        # A small sample misses rare pairs, so it cannot make an entry look very cheap.
+        cost = np.maximum(squares, np.minimum(cost, 1 / terms.scale)[best])
+        precision = precisions(terms.importance[best], unsure[best], cost, budget)
+        weights[best] = np.sqrt(precision / (precision @ cost))
         return terms.statistic(weights), weights
 
     def update(self, virtual: Cells) -> None:
@@ -61,10 +67,10 @@ class Correlations:
         terms, noise = self.terms, self.noise
         theta, variance = np.zeros(len(terms)), np.zeros(len(terms))
 
-        def settle(chosen: Reals | slice, centre: Reals | float, spread: Reals | float) -> None:
+        def settle(chosen: Array | slice, centre: Reals | float, spread: Reals | float) -> None:
             theta[chosen], variance[chosen] = shrink(
                 readings[chosen], noise[chosen], centre, spread
-            )  # type: ignore[index]
+            )
 
         level, same = terms.kinds["level"], terms.kinds["same visit"]
         own = np.flatnonzero(level.first == level.second)
@@ -104,6 +110,5 @@ class Correlations:
         layout, groups = questions.layout, np.empty(len(self.terms.visits), object)
         for question, track in zip(questions, self.terms.track, strict=True):
             field = layout.fields[question.field]
-            values = field.kind == "value"
-            groups[track] = layout.study.columns[field.columns[0]].module if values else "@"
+            groups[track] = field.module if field.kind == "value" else "@"
         return np.asarray(groups[:, None] == groups, float)

@@ -143,7 +143,7 @@ def _number_prior(
 
 
 def _each(chosen: NDArray[np.bool_]) -> Reals:
-    return (np.arange(len(chosen))[:, None] == np.flatnonzero(chosen)).astype(float)
+    return np.asarray(np.arange(len(chosen))[:, None] == np.flatnonzero(chosen), float)
 
 
 def _tilts(visits: int, cells: Reals, strengths: tuple[float, ...]) -> list[_Part]:

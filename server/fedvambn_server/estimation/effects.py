@@ -26,7 +26,7 @@ class Comparisons:
             values = centres - own @ centres
             values /= np.sqrt(own @ values**2 + 1e-5 * np.ptp(values) ** 2 + 1e-12)
             # A rare outcome is large for the few who have it, and must not crowd out the others.
-            kurtosis = max(own @ values**4, 1)
+            kurtosis = max(float(own @ values**4), 1)
             weight = kurtosis**-0.25
             both = (virtual[[group, outcome]] != MISSING).all(0)
             levels, size = virtual[group, both], len(shares[group])
@@ -48,8 +48,8 @@ class Comparisons:
         self.statistic = Products(
             lookups=Lookups.of(self.groups + expected + self.outcomes + seen),
             mix=Matrix.of(sparse.eye_array(4 * count, format="csr")),
-            left=np.arange(2 * count),
-            right=np.arange(2 * count, 4 * count),
+            left=np.arange(2 * count, dtype=np.int32),
+            right=np.arange(2 * count, 4 * count, dtype=np.int32),
             slots=Matrix.of(sparse.csr_array(np.c_[np.eye(count), -np.eye(count)])),
         )
 

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from fedvambn_server.estimation.correlations import Correlations
-from fedvambn_server.estimation.links import Links, Parents
-from fedvambn_server.estimation.outline import Outline
+from fedvambn_server.estimation.links import Links
+from fedvambn_server.estimation.outline import Outline, Parents
 from fedvambn_server.estimation.ranks import contrasts
 from fedvambn_server.search import Bic, Discrete, Gaussian, Statistics, tabu_search
 from fedvambn_shared.likelihoods import Reals
@@ -53,8 +53,10 @@ def _statistics(outline: Outline, covariance: Reals, patients: float) -> Statist
             nodes.append(Gaussian(name, len(asked)))
             gaussian += asked
     levels = list(itertools.product(*(range(len(shares)) for shares, _ in arms)))
-    counts = patients * np.array([math.prod(a[0][k] for a, k in zip(arms, c)) for c in levels])
-    codes = np.array([[x for a, k in zip(arms, c) for x in a[1][k]] for c in levels])
+    counts = patients * np.array(
+        [math.prod(a[0][k] for a, k in zip(arms, c, strict=True)) for c in levels]
+    )
+    codes = np.array([[x for a, k in zip(arms, c, strict=True) for x in a[1][k]] for c in levels])
     shifts = covariance[np.ix_(discrete, gaussian)]
     return Statistics(
         nodes,

@@ -9,14 +9,14 @@ from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.study.graph import Edge, allowed_edges, blocks, required_edges
 
 Mask = NDArray[np.bool_]
+Parents = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class _Node:
     time: float
     rank: int  # breaks ties in time
-    block: str | None  # the module at a visit whose values or gaps it holds
-    values: bool
+    values: bool = False  # or gates
     randomised: bool = False
 
 
@@ -32,7 +32,7 @@ class Outline:
         for position, name in enumerate(self.order):
             self.node_of[questions.of_node[name]] = position
         times = np.array([nodes[name].time for name in self.order])
-        randomised = np.array([nodes[name].randomised for name in self.order])
+        self._randomised = randomised = np.array([nodes[name].randomised for name in self.order])
 
         by_role = allowed_edges(study)
         # What is missing may follow anything so far, and may foretell anything to come.
@@ -65,14 +65,18 @@ class Outline:
         ordered = matrix[np.ix_(by_node, by_node)].astype(float)
         return np.add.reduceat(np.add.reduceat(ordered, starts, 0), starts, 1)
 
-    def saturated(self) -> dict[str, tuple[str, ...]]:
-        """Every allowed edge that points forwards."""
+    def saturated(self) -> Parents:
+        """Every edge that points forwards, whatever the roles, except into what is randomised."""
         return {
-            child: tuple(name for name in self.order[:at] if (name, child) in self.allowed)
+            child: tuple(
+                name
+                for name in self.order[:at]
+                if not self._randomised[at] or (name, child) in self.allowed
+            )
             for at, child in enumerate(self.order)
         }
 
-    def mask(self, parents: dict[str, tuple[str, ...]]) -> Mask:
+    def mask(self, parents: Parents) -> Mask:
         """Child questions by parent questions: the coefficients that a graph lets vary."""
         position = {name: at for at, name in enumerate(self.order)}
         edges = np.zeros((len(position), len(position)), bool)
@@ -89,12 +93,12 @@ class Outline:
         for name, asked in self.questions.of_node.items():
             field = layout.fields[self.questions[asked[0]].field]
             if not field.columns:
-                nodes[name] = _Node((field.visit or 0) - 0.1, 0, None, False)
+                nodes[name] = _Node((field.visit or 0) - 0.1, 0)
                 continue
             rank, block = block_of[field.columns[0]]
             values = field.kind == "value"
             randomised = values and bool(study.modules[block.module].randomised)
-            nodes[name] = _Node(block.time, 2 * rank + (not values), block.name, values, randomised)
+            nodes[name] = _Node(block.time, 2 * rank + (not values), values, randomised)
         return nodes
 
     def _never_seen_together(self) -> Mask:

@@ -92,7 +92,12 @@ def _functions(likelihood: Likelihood, shares: Reals) -> tuple[Reals, Reals, Rea
     if not isinstance(likelihood, Number) or size <= FEW_CELLS:
         cells = np.arange(size if size > 2 else 1)
         worth = np.full(len(cells), 1.0 if size <= 2 else 0.45)
-        return np.eye(size)[cells], worth, (shares[cells].clip(0.05, 0.3) / 1.5) ** 2, cells * 1.0
+        return (
+            np.eye(size)[cells],
+            worth,
+            (shares[cells].clip(0.05, 0.3) / 1.5) ** 2,
+            cells.astype(float),
+        )
     # A tenth stays spread over the range, so that values in unexpected places are still seen.
     blended = 0.93 * shares + 0.07 * first_guess(likelihood)
     turns = np.arange(1, min(MOST_WAVES, size - 1) + 1)

@@ -32,8 +32,8 @@ def _clipping(
     statistic: Sums | Products, virtual: Cells, clips: Reals, heavier: float = 0.0
 ) -> _Clipping:
     work = len(statistic.left if isinstance(statistic, Products) else statistic.lookups.fields)
-    patients = min(virtual.shape[1], max(int(MOST_WORK / work), 500))
-    chunk, rng = max(1_000_000 // work, 50), np.random.default_rng(0)
+    patients = min(virtual.shape[1], max(int(MOST_WORK / work), 400))
+    chunk, rng = max(500_000 // work, 32), np.random.default_rng(0)
     first, second = 0.0, 0.0
     for start in range(0, patients, chunk):
         vectors = statistic.of_cells(virtual[:, start : min(start + chunk, patients)])
@@ -88,6 +88,10 @@ def measure(
     errors = (seen.square * _error(seen, noise * clips, patients)).sum(0)
     clip = float(clips[errors.argmin()] if sites.noise else clips[-1])
     return Release(statistic, clip, sites.ask(stage, statistic, share, clip), noise * clip)
+
+
+def mean_squares(statistic: Sums | Products, virtual: Cells) -> Reals:
+    return _clipping(statistic, virtual, np.ones(1)).square[:, 0]
 
 
 def affordable(sites: Sites, share: float, patients: float) -> float:

@@ -19,9 +19,10 @@ def shrink(
     totals, gaps = priors + variances[:, None], (readings - centre)[:, None]
     fit = -0.5 * (gaps**2 / totals + np.log(totals))
     likelihood, weights = np.exp(fit - fit.max(1, keepdims=True)), _USUAL
+    telling = likelihood[variances < 1]
     for _ in range(25):
-        counts = weights * (likelihood.T @ (1 / (likelihood @ weights)))
-        weights = (counts + 8 * _USUAL) / (len(readings) + 8)
+        counts = weights * (telling.T @ (1 / (telling @ weights)))
+        weights = (counts + 8 * _USUAL) / (len(telling) + 8)
     chance = likelihood * weights / (likelihood @ weights)[:, None]
     gain = priors / totals
     move = (chance * gain * gaps).sum(1)

@@ -15,6 +15,7 @@ from scipy import sparse
 from fedvambn_server.estimation.outline import Mask
 from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.network import Array
 from fedvambn_shared.statistics import Products
 from fedvambn_shared.statistics.lookups import Matrix
 
@@ -24,9 +25,9 @@ Positions = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Kind:
-    """Terms of one shape. Term k adds theta[k] * (pattern - centre[k]) to a block of correlations."""
+    """Terms of one shape. Term k adds theta[k] * (pattern - centre[k]) to a block of pairs."""
 
-    pattern: Reals  # questions by questions
+    pattern: Reals  # visits by visits
     first: Positions  # tracks
     second: Positions
     centre: Reals
@@ -45,53 +46,63 @@ class Terms:
         self.visits = np.bincount(self.track)
         self.gate = self.members @ np.array([f.kind != "value" for f in fields]) > 0
         # A dropout is filed under the last visit attended, whose values it follows.
-        visit = np.array([(f.visit or 0) - (f.kind == "dropout") for f in fields], float)
-        self._time = (visit - visit.mean()) / max(np.ptp(visit), 1)
+        self._visit = np.array([(f.visit or 0) - (f.kind == "dropout") for f in fields])
+        visit = np.arange(self._visit.max() + 1)
+        self._time = (visit - self._visit.mean()) / max(visit[-1], 1)
         self.worth = self._worth(np.diag(both))
 
         self.kinds: dict[str, Kind] = {}
-        scales, importances = [], []
         repeated, tracks = self.visits > 1, np.arange(len(self.visits))
         upper, own = tracks[:, None] < tracks, tracks[:, None] == tracks
         gap = np.abs(visit[:, None] - visit)
         shapes = {
-            "level": (np.ones_like(gap), upper | own),
+            "level": (np.ones(gap.shape), upper | own),
             "same visit": (1.0 * (gap == 0), upper & repeated & repeated[:, None]),
             "trend": (np.tile(self._time[:, None], len(visit)), ~own & repeated[:, None]),
             "decay": (-np.log(np.maximum(gap, 1)), own),
         }
-        weight = both * free
-        total, matter = self._blocks(weight), np.outer(self.worth, self.worth) * free
+        weight, matter = both * free, np.outer(self.worth, self.worth) * free
+        total = np.maximum(self._blocks(weight), 1e-12)
+        self.scale = np.zeros(0)  # an entry's mean, per unit of its term
+        self.importance = np.zeros(0)
         for name, (pattern, wanted) in shapes.items():
-            centre = self._blocks(weight * pattern) / np.maximum(total, 1e-12) * (name != "level")
-            square = (pattern - centre[np.ix_(self.track, self.track)]) ** 2
+            spread = pattern[np.ix_(self._visit, self._visit)]
+            centre = self._blocks(weight * spread) / total * (name != "level")
+            square = (spread - centre[np.ix_(self.track, self.track)]) ** 2
             scale = self._blocks(weight * square)
             a, b = np.nonzero(wanted & (scale > 1e-3))
-            start = sum(map(len, scales))
-            self.kinds[name] = Kind(pattern, a, b, centre[a, b], slice(start, start + len(a)))
-            scales.append(scale[a, b])
-            importances.append(self._blocks(matter * square)[a, b] / (1 + (a == b)))
-        self.scale = np.concatenate(scales)  # an entry's mean, per unit of its term
-        self.importance = np.concatenate(importances)
-        self._left, self._right, self._slots = self._entries(visit)
+            self.kinds[name] = Kind(
+                pattern, a, b, centre[a, b], slice(len(self), len(self) + len(a))
+            )
+            self.scale = np.r_[self.scale, scale[a, b]]
+            importance = self._blocks(matter * square)[a, b] / (1 + (a == b))
+            self.importance = np.r_[self.importance, importance]
 
     def __len__(self) -> int:
         return len(self.scale)
 
+    def rough_cost(self) -> Reals:
+        """About the mean square of each entry with weight 1, had visits a correlation of a half."""
+        sums = (1 + self.visits) / 2
+        repeats = {"level": (1, 1), "trend": (0, 1)}
+        parts = []
+        for name, kind in self.kinds.items():
+            first, second = repeats.get(name, (0, 0))
+            parts.append(sums[kind.first] ** first * sums[kind.second] ** second)
+        return np.asarray(np.concatenate(parts) / self.scale)
+
     def statistic(self, weights: Reals) -> Products:
         """Measures each term with a positive weight, as that weight times its theta."""
-        chosen = np.flatnonzero(weights)
-        slots = sparse.diags_array(weights[chosen] / self.scale[chosen]) @ self._slots[chosen]
-        used = np.unique(slots.indices)
-        mix = sparse.vstack(
-            [sparse.eye_array(len(self.track)), self.members, self.members * self._time]
-        )
+        chosen = weights > 0
+        left, right, slots = self._entries(chosen)
+        times = self.members * self._time[self._visit]
+        mix = sparse.vstack([sparse.eye_array(len(self.track)), self.members, times])
         return Products(
             lookups=self.ranks.scores,
             mix=Matrix.of(sparse.csr_array(mix)),
-            left=self._left[used],
-            right=self._right[used],
-            slots=Matrix.of(sparse.csr_array(slots[:, used])),
+            left=left.astype(np.int32),
+            right=right.astype(np.int32),
+            slots=Matrix.of((sparse.diags_array(weights / self.scale) @ slots).tocsr()[chosen]),
         )
 
     def correlations(self, theta: Reals) -> Reals:
@@ -99,17 +110,18 @@ class Terms:
         half = np.zeros_like(self.both)
         for kind in self.kinds.values():
             own = theta[kind.span] / (1 + (kind.first == kind.second))
-            half += self.spread(kind, own) * kind.pattern - self.spread(kind, own * kind.centre)
+            half += self.spread(kind, own) * kind.pattern[np.ix_(self._visit, self._visit)]
+            half -= self.spread(kind, own * kind.centre)
         return np.asarray((half + half.T) * self.free)
 
     def spread(self, kind: Kind, values: Reals) -> Reals:
         """Each term's value at all pairs of its first and second track's questions."""
         tracks = np.zeros((len(self.visits), len(self.visits)))
         tracks[kind.first, kind.second] = values
-        return tracks[np.ix_(self.track, self.track)]
+        return np.asarray(tracks[self.track].take(self.track, axis=1))
 
     def _blocks(self, matrix: Reals) -> Reals:
-        return np.asarray(self.members @ (self.members @ matrix.T).T)
+        return np.asarray((self.members @ (self.members @ matrix).T).T)
 
     def _worth(self, asked: Reals) -> Reals:
         """How much a question's correlations matter. A gate matters as much as it varies."""
@@ -120,47 +132,41 @@ class Terms:
             breadth = {"value": 0, "no value": 1, "no module": 2}.get(field.kind, 3)
             varies = GATE_WORTH * breadth * 4 * rate * (1 - rate) * share
             worth.append(min(varies, 1) if breadth else min(1, 0.3 + 1.4 * share))
-        return np.array(worth) + 1e-3
+        return np.asarray(np.array(worth) + 1e-3)
 
-    def _entries(self, visit: Reals) -> tuple[Positions, Positions, sparse.csr_array]:
-        """Each term's entry, as a weighted sum of products of two factors.
+    def _entries(self, chosen: Mask) -> tuple[Positions, Positions, sparse.csr_array]:
+        """Each chosen term's entry, as a weighted sum of products of two factors.
 
         The factors are the scores, then each track's sum over visits, then its sum times time.
         """
         count, tracks = len(self.track), len(self.visits)
-        own = self.track[:, None] == self.track
-        rows, lefts, rights, weights = [], [], [], []
+        question = np.full((tracks, len(self._time)), -1)
+        question[self.track, self._visit] = np.arange(count)
+        parts: list[tuple[Array, ...]] = []
 
-        def add(row: Positions, left: Positions, right: Positions, weight: Reals | float) -> None:
-            rows.append(row)
-            lefts.append(left)
-            rights.append(right)
-            weights.append(np.broadcast_to(weight, row.shape))
+        def add(term: Array, left: Array, right: Array, weight: Array | float) -> None:
+            term, left, right, weight = np.broadcast_arrays(term, left, right, weight)
+            used = (left >= 0) & (right >= 0) & (weight != 0)
+            parts.append((term[used], left[used], right[used], weight[used]))
 
         for name, kind in self.kinds.items():
-            numbers = np.arange(kind.span.start, kind.span.stop)
-            term = self.spread(kind, numbers + 1.0).astype(np.intp) - 1
+            taken = chosen[kind.span]
+            term = kind.span.start + np.flatnonzero(taken)
+            a, b, centre = kind.first[taken], kind.second[taken], kind.centre[taken]
             if name == "decay":
-                i, j = np.nonzero((term >= 0) & ~np.eye(count, dtype=bool))
-                centre = kind.centre[term[i, j] - kind.span.start]
-                add(term[i, j], np.minimum(i, j), np.maximum(i, j), kind.pattern[i, j] - centre)
+                t, s = np.triu_indices(len(self._time), 1)
+                weight = 2 * (kind.pattern[t, s] - centre[:, None])
+                add(term[:, None], question[a][:, t], question[a][:, s], weight)
                 continue
-            whole = 1.0 if name == "level" else -kind.centre
-            add(numbers, count + kind.first, count + kind.second, whole)
+            add(term, count + a, count + b, 1.0 if name == "level" else -centre)
             if name == "trend":
-                add(numbers, count + tracks + kind.first, count + kind.second, 1.0)
+                add(term, count + tracks + a, count + b, 1.0)
             else:
-                # A level leaves out the squares; an excess adds the products at one visit.
-                i, j = np.nonzero(
-                    (term >= 0) & (visit[:, None] == visit) & (own == (name == "level"))
-                )
-                add(term[i, j], i, j, -1.0 if name == "level" else 1.0)
+                # A track's own level leaves out the squares; an excess adds one visit's products.
+                sign = -1.0 * (a == b)[:, None] if name == "level" else 1.0
+                add(term[:, None], question[a], question[b], sign)
+        terms, left, right, weights = map(np.concatenate, zip(*parts, strict=True))
         factors = count + 2 * tracks
-        pairs, columns = np.unique(
-            np.concatenate(lefts) * factors + np.concatenate(rights), return_inverse=True
-        )
-        slots = sparse.csr_array(
-            (np.concatenate(weights), (np.concatenate(rows), columns)),
-            shape=(len(self), len(pairs)),
-        )
+        pairs, columns = np.unique(left * factors + right, return_inverse=True)
+        slots = sparse.csr_array((weights, (terms, columns)), shape=(len(self), len(pairs)))
         return pairs // factors, pairs % factors, slots

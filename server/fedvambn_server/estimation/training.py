@@ -13,6 +13,7 @@ from fedvambn_shared.hivae.module import LEAST_SPREAD, HiVae
 from fedvambn_shared.hivae.shapes import COMPONENTS, parameter_count
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Decoder
+from fedvambn_shared.network import Array
 from fedvambn_shared.statistics import Gradients
 from fedvambn_shared.statistics.gradients import ModuleGradient
 from fedvambn_shared.statistics.lookups import Lookups
@@ -62,7 +63,7 @@ def warm_start(
             latents=latents,
             answers=_answers(ranks, shares, tracks, visits),
             weights=_factor_analysis(_pooled(covariance, tracks, visits), latents, rng),
-            scales=np.ones(count),
+            scales=np.ones(count, np.float32),
         )
         trainee = Trainee(tracks, gradient)
         trainees[module] = trainee.changed(weights=_fit(trainee, virtual, rng))
@@ -160,7 +161,7 @@ def _pooled(covariance: Reals, tracks: tuple[int, ...], visits: list[dict[int, i
     return np.asarray(total / np.maximum(count, 1))
 
 
-def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) -> Reals:
+def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) -> Array:
     """Weights at which the HI-VAE is the linear factor model of a covariance."""
     questions = len(covariance)
     own = np.full(questions, 0.6)
@@ -182,7 +183,7 @@ def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) 
     for name, size in (("notice", 1 / np.sqrt(questions)), ("bend", 1.0)):
         for array in layers[name]:
             array[:] = rng.normal(0, size, array.shape)
-    return hivae.weights().astype(float)
+    return hivae.weights()
 
 
 def _fit(trainee: Trainee, virtual: Cells, rng: np.random.Generator) -> Reals:

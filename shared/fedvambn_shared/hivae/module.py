@@ -92,21 +92,21 @@ class HiVae(nn.Module):
 
         A code is the normal score that picks s, then z less its prior mean, then u.
         """
-        pick, offset, u = torch.from_numpy(codes).split([1, self.latents, self.questions], dim=1)
+        pick, offset, u = torch.split(torch.from_numpy(codes), [1, self.latents, self.questions], 1)
         log_p, prior_mean = self._prior(self.components, _plainly)
         s = torch.bucketize(
             pick[:, 0].contiguous(), torch.special.ndtri(log_p.exp().cumsum(0)[:-1])
         )
         centre, spread = self._decode(self.components[s], prior_mean[s] + offset, _plainly)
-        return (centre + spread * u).numpy()
+        return np.asarray(centre + spread * u)
 
     def _encode(self, score: Tensor, seen: Tensor, apply: Apply) -> tuple[Tensor, Tensor, Tensor]:
         """For each component: log q(s | x), and the mean and log spread of q(z | x, s)."""
         guess = apply(self.layers["project"], score)
         hidden = apply(self.layers["notice"], torch.cat([score, seen], -1)).tanh()
         out = apply(self.layers["posterior"], torch.cat([hidden, guess], -1))
-        logit, shift, log_spread = out.unflatten(-1, (COMPONENTS, -1)).split(
-            [1, self.latents, self.latents], dim=-1
+        logit, shift, log_spread = torch.split(
+            torch.unflatten(out, -1, (COMPONENTS, -1)), [1, self.latents, self.latents], -1
         )
         return logit[..., 0].log_softmax(-1), guess.unsqueeze(-2) + shift, log_spread.clamp(-4, 2)
 
