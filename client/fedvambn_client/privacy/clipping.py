@@ -8,7 +8,6 @@ alone, and each patient draws their own row, their *lane*, whoever else is there
 Nothing here is logged: a request could make a message depend on any patient it likes.
 """
 
-import secrets
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,7 +43,7 @@ def clipped_sum(statistic: Statistic, cohort: Cohort, clip: float, size: int) ->
 
 def _draw_lanes(cohort: Cohort, width: int) -> Rows:
     """Lane 0 stays blank, so that a request that fails at an empty site fails at every site."""
-    return np.random.default_rng(secrets.randbits(128)).integers(1, width, len(cohort), np.intp)
+    return np.random.default_rng().integers(1, width, len(cohort), np.intp)
 
 
 def _batches(lanes: Rows) -> Iterator[Rows]:
