@@ -1,0 +1,1 @@
+"""What a model says of a patient, given some of their values."""

@@ -1,0 +1,141 @@
+"""A model as one normal distribution of all questions' scores, for each combination of arms.
+
+The network is normal as it stands. Each decoder is taken as a rising function of a question's own
+place in its node, plus independent noise for what that leaves out; both come from a sample.
+"""
+
+import itertools
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.inference.intervals import FAR
+from fedvambn_shared.likelihoods import MISSING, Cells, Reals
+from fedvambn_shared.model.generator import Generator, decode
+from fedvambn_shared.network import DiscreteNode, GaussianNode
+
+MOST_QUESTIONS = 12_000  # their covariance is held whole
+_SAMPLE = 6000
+_KNOTS = (ndtr(np.linspace(-2.7, 2.7, 19)) * _SAMPLE).astype(int)
+_LEAST_WIDTH = 1e-6
+
+
+class Latent:
+    """Arrays run over `questions`. An arm's questions have their answer as mean, and no spread."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator, self.questions = generator, generator.questions
+        self.layout = self.questions.layout
+        nodes = generator.network.nodes
+        self.arms = {node.name: node for node in nodes if isinstance(node, DiscreteNode)}
+        self.nodes = [node for node in nodes if isinstance(node, GaussianNode)]
+        if any(len(node.slopes) > 1 or len(node.root) > 1 for node in self.nodes):
+            raise FedvambnError(
+                "This model's slopes differ between arms, so it can only be sampled as it is. "
+                "Get one that `fedvambn fit` wrote."
+            )
+        self.discrete = np.array([self.layout.fields[q.field].discrete for q in self.questions])
+        combinations = list(itertools.product(*(range(arm.levels) for arm in self.arms.values())))
+        self.levels = dict(zip(self.arms, np.array(combinations, np.intp).T, strict=True))
+        self.chances = np.ones(len(combinations))  # of each combination of arms
+        for name, arm in self.arms.items():
+            self.chances *= arm.table[self.configuration(arm, self.levels), self.levels[name]]
+        self.cuts, self.blur = self._calibrate()  # `blur` is the spread that a decoder adds
+
+    def configuration(
+        self, node: DiscreteNode | GaussianNode, levels: dict[str, NDArray[np.intp]]
+    ) -> NDArray[np.intp]:
+        """The row of a node's table or intercept, for these levels of the arms."""
+        found = np.zeros(1, np.intp)
+        for parent in node.discrete_parents:
+            found = found * self.arms[parent].levels + levels[parent]
+        return found
+
+    def inputs(self, node: GaussianNode) -> list[int]:
+        """The questions that a node's slopes multiply."""
+        return [q for parent in node.gaussian_parents for q in self.questions.of_node[parent]]
+
+    @cached_property
+    def means(self) -> Reals:
+        """Combinations of arms by questions."""
+        means = np.zeros((len(self.chances), len(self.questions)))
+        for name, levels in self.levels.items():
+            for q in self.questions.of_node[name]:
+                means[:, q] = self.questions[q].answers[levels]
+        for node in self.nodes:
+            means[:, self.questions.of_node[node.name]] = (
+                node.intercept[self.configuration(node, self.levels)]
+                + means[:, self.inputs(node)] @ node.slopes[0].T
+            )
+        return means
+
+    @cached_property
+    def covariance(self) -> Reals:
+        """Within a combination of arms. Less `blur` squared, it is that of the network's nodes."""
+        size = len(self.questions)
+        if size > MOST_QUESTIONS:
+            raise FedvambnError(
+                f"This model has {size:,} dimensions, and conditioning takes {MOST_QUESTIONS:,} at "
+                "most. Fit a study with fewer variables, levels or visits."
+            )
+        covariance = np.zeros((size, size))
+        for node in self.nodes:
+            own, inputs = self.questions.of_node[node.name], self.inputs(node)
+            rows = node.slopes[0] @ covariance[inputs]
+            rows[:, own] = rows[:, inputs] @ node.slopes[0].T + node.root[0] @ node.root[0].T
+            covariance[own], covariance[:, own] = rows, rows.T
+        covariance[np.diag_indices(size)] += self.blur**2
+        return covariance
+
+    def wander(self, n: int, rng: np.random.Generator) -> Reals:
+        """Questions by patients: draws with mean zero and `covariance`."""
+        scores = np.zeros((len(self.questions), n))
+        for node in self.nodes:
+            own = node.root[0] @ rng.standard_normal((node.size, n))
+            own += node.slopes[0] @ scores[self.inputs(node)]
+            scores[self.questions.of_node[node.name]] = own
+        return scores + self.blur[:, None] * rng.standard_normal(scores.shape)
+
+    def bounds(self, question: int, cells: Cells) -> tuple[Reals, Reals]:
+        """Where a question's score lies, for each of these cells of its field."""
+        answers = np.where(cells == MISSING, MISSING, self.questions[question].answers[cells])
+        edges, asked = np.r_[-FAR, self.cuts[question], FAR], answers != MISSING
+        low = np.where(asked, edges[answers], -FAR)
+        return low, np.where(asked, np.maximum(edges[answers + 1], low + _LEAST_WIDTH), FAR)
+
+    def cells(self, scores: Reals, gaps: bool = True) -> Cells:
+        """Fields by patients. Without `gaps`, no gate hides anything."""
+        cells = np.zeros((len(self.layout.fields), scores.shape[1]), np.int16)
+        for field in range(len(cells)) if gaps else self.layout.column_fields:
+            self.questions.fill(cells, field, scores, self.cuts)  # type: ignore[arg-type]
+        return cells
+
+    def _calibrate(self) -> tuple[list[Reals], Reals]:
+        generator, rng = self.generator, np.random.default_rng(0)
+        cuts, blur = [c.astype(float) for c in generator.cuts], np.zeros(len(self.questions))
+        nodes = generator.network.sample(_SAMPLE, rng)
+        scores = decode(self.questions, generator.decoders, nodes, rng)
+        for node in self.nodes:
+            field = self.questions.field_of(node.name)
+            if field.kind != "value" or field.module not in generator.decoders:
+                continue
+            for q, own in zip(self.questions.of_node[node.name], nodes[node.name].T, strict=True):
+                knots = np.sort(scores[q])[_KNOTS], np.sort(own)[_KNOTS].astype(float)
+                agreement = max(np.corrcoef(_through(scores[q], *knots), own)[0, 1], 0.1)
+                blur[q] = own.std() * np.sqrt(max(agreement**-2 - 1, 0))
+                cuts[q] = own.mean() + (_through(cuts[q], *knots) - own.mean()) / agreement
+        return cuts, blur
+
+
+def _through(points: NDArray[np.floating], xs: NDArray[np.floating], ys: Reals) -> Reals:
+    """The broken line through the knots, which goes on at its mean slope."""
+    beyond = (points - points.clip(xs[0], xs[-1])) * np.ptp(ys) / (np.ptp(xs) + 1e-12)
+    return np.asarray(np.interp(points, xs, ys) + beyond)
+
+
+@lru_cache(maxsize=2)
+def latent_of(generator: Generator) -> Latent:
+    return Latent(generator)
