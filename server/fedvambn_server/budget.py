@@ -1,17 +1,17 @@
-"""The rule that shares a budget among the stages, from public facts and the noisy size alone."""
+"""The rule that shares a budget among the stages, from public facts and the noisy size alone.
+
+Its constants are checked on simulated studies by benchmarks/calibration.py.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedvambn_shared.layout import Layout
+from fedvambn_shared.study import Study
 
 HEADCOUNT = 0.006
-MARGINALS = 0.33
 MOST_EFFECTS = 0.18
 EFFECT_NOISE = 0.45  # aimed at, in standard errors of the real study
-ROUNDS_OF_MARGINALS = (0.16, 0.3, 0.54)
-ROUNDS_OF_PRODUCTS = (0.35, 0.3, 0.35)
 MOST_UNPOOLED_BLUR = 0.03
 MOST_UNPOOLED = 300  # questions; more would not fit in a round
 
@@ -21,26 +21,27 @@ class Shares:
     """Parts of the whole budget. The products get what the others leave."""
 
     gates: float
-    marginals: tuple[float, ...]
+    marginals: float
     hivae: float
     gradient_rounds: int
 
-    def products(self, effects: float) -> tuple[float, ...]:
-        left = 1 - HEADCOUNT - self.gates - sum(self.marginals) - self.hivae - effects
-        return tuple(left * part for part in ROUNDS_OF_PRODUCTS)
+    def marginal_rounds(self) -> list[float]:
+        """The first rounds mostly find where the values lie, for the last to measure."""
+        return [self.marginals * part for part in (0.16, 0.3, 0.54)]
+
+    def product_rounds(self, effects: float) -> list[float]:
+        left = 1 - HEADCOUNT - self.gates - self.marginals - self.hivae - effects
+        return [left * part for part in (0.35, 0.3, 0.35)]
 
 
-def blur(layout: Layout, noise: float, patients: float) -> float:
-    """The noise in one correlation, were the whole budget spent on those of all variables."""
-    return len(layout.study.variables) * noise / patients
-
-
-def shares_for(layout: Layout, noise: float, patients: float) -> Shares:
+def shares_for(study: Study, noise: float, patients: float) -> Shares:
+    # About the noise in one correlation, were the whole budget spent on those of all variables.
+    blur = len(study.variables) * noise / patients
     # Gradients teach the HI-VAEs finer points than correlations, and pay only once those are sure.
-    ample = float(np.interp(np.log10(blur(layout, noise, patients) + 1e-9), [-3.2, -2.3], [1, 0]))
+    ample = float(np.interp(np.log10(blur + 1e-9), [-3.2, -2.3], [1, 0]))
     return Shares(
         gates=0.02,
-        marginals=tuple(MARGINALS * part for part in ROUNDS_OF_MARGINALS),
+        marginals=0.33,
         hivae=0.015 + 0.2 * ample,
         gradient_rounds=10 + round(20 * ample),
     )

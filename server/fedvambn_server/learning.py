@@ -36,38 +36,48 @@ class Learned:
 
 def learn(study: Study, sites: Sites, seed: int, progress: Progress) -> Learned:
     """On one machine, the same seed and answers give the same requests and the same model."""
-    # The matrices are small: more threads only cost time, and could change the rounding.
-    with threadpool_limits(1):
-        fit = Fit(study, sites, seed, progress)
-        fit.census()
-        fit.marginal_rounds()
-        fit.moment_rounds()
-        fit.hivae_rounds()
-        fit.network_round()
-        fit.finish()
-    generator = fit.draft.virtual.generator
+    fit = Fit(study, sites, seed, progress)
+    generator = fit.run()
     return Learned(generator, fit.patients, generator.network.edges)
 
 
 class Fit:
     """Each stage asks what the estimate so far most needs, and refines that estimate."""
 
-    def __init__(self, study: Study, sites: Sites, seed: int, progress: Progress) -> None:
-        self.layout, self.sites, self.progress = layout_of(study), sites, progress
+    def __init__(
+        self,
+        study: Study,
+        sites: Sites,
+        seed: int,
+        progress: Progress,
+        rule: Callable[[Study, float, float], budget.Shares] = budget.shares_for,
+    ) -> None:
+        self.layout, self.sites, self.progress, self.rule = layout_of(study), sites, progress, rule
         self.rng = np.random.default_rng(seed)
         self.marginals = Marginals(self.layout)
+
+    def run(self) -> Generator:
+        # Most matrices are small: more threads only cost time, and could change the rounding.
+        with threadpool_limits(1):
+            self.census()
+            self.marginal_rounds()
+            self.moment_rounds()
+            self.hivae_rounds()
+            self.network_round()
+            self.finish()
+        return self.draft.virtual.generator
 
     def census(self) -> None:
         self.progress("census", 0.0)
         counted = float(self.sites.ask("census", Headcount(), budget.HEADCOUNT, 1.0)[0])
         self.patients = max(counted, FEWEST_PATIENTS)
-        self.shares = budget.shares_for(self.layout, self.sites.noise, self.patients)
+        self.shares = self.rule(self.layout.study, self.sites.noise, self.patients)
         self._probe("census", self.shares.gates, self._guess(), gates_only=True)
 
     def marginal_rounds(self) -> None:
         """All but the last, which waits for the draft to tell it how the clip will bite."""
         self.progress("marginals", 0.03)
-        for share in self.shares.marginals[:-1]:
+        for share in self.shares.marginal_rounds()[:-1]:
             self._probe("marginals", share, self._guess())
 
     def moment_rounds(self) -> None:
@@ -80,12 +90,12 @@ class Fit:
         if layout.study.effects:
             comparisons = Comparisons(layout, marginals.shares, guessed)
             effects = budget.effects_share(comparisons.noise_in_errors(noise, self.patients))
-        first, second, self._network_share = self.shares.products(effects)
+        first, second, self._network_share = self.shares.product_rounds(effects)
 
         self._multiply("moments", first, guessed)
         draft.refit()
         self.progress("marginals", 0.2)
-        self._probe("marginals", self.shares.marginals[-1], draft.virtual.cells)
+        self._probe("marginals", self.shares.marginal_rounds()[-1], draft.virtual.cells)
         self.progress("moments", 0.27)
         draft.refit()
         self._multiply("moments", second, draft.virtual.cells)
@@ -131,8 +141,9 @@ class Fit:
         return self.marginals.guess_patients(GUESSED, self.rng)
 
     def _probe(self, stage: str, share: float, virtual: Cells, gates_only: bool = False) -> None:
+        virtual = self.marginals.with_surprises(virtual, self.rng)
         # Earlier rounds probed much the same, so together they decide how fine to go.
-        spent = sum(self.shares.marginals[: len(self.marginals.rounds)]) or share
+        spent = sum(self.shares.marginal_rounds()[: len(self.marginals.rounds)]) or share
         statistic, probes = self.marginals.design(
             affordable(self.sites, spent, self.patients), gates_only
         )

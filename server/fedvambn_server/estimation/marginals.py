@@ -8,12 +8,12 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from fedvambn_server.estimation.allocation import precisions
-from fedvambn_server.estimation.density import Readings, estimate_shares, first_guess
+from fedvambn_server.estimation.density import Readings, estimate_shares, first_guess, pile_cells
 from fedvambn_server.estimation.gates import gate_rates
 from fedvambn_server.estimation.probes import PERSISTENCE, Probes, gate_probes, value_probes
 from fedvambn_server.estimation.releases import Release
 from fedvambn_shared.layout import Layout
-from fedvambn_shared.likelihoods import MISSING, Cells, Reals
+from fedvambn_shared.likelihoods import MISSING, Cells, Number, Reals
 from fedvambn_shared.statistics import Sums
 from fedvambn_shared.statistics.lookups import Lookups, Matrix
 
@@ -121,6 +121,20 @@ class Marginals:
         for f, field in enumerate(self.layout.fields):
             if field.gate is not None:
                 cells[f, cells[field.gate] != 0] = MISSING
+        return cells
+
+    def with_surprises(self, virtual: Cells, rng: np.random.Generator) -> Cells:
+        """A copy in which a few cells are ones that the estimate may have ruled out.
+
+        Otherwise nothing would show how hard the clip bites those who do have such a cell, and a
+        rate once taken for zero would be read too low ever after.
+        """
+        cells, fields = virtual.copy(), self.layout.fields
+        count = max(int(virtual.shape[1] * min(0.01, 0.25 / len(fields))), 3)
+        for row, field in zip(cells, fields, strict=True):
+            likelihood, chosen = field.likelihood, rng.integers(len(row), size=count)
+            odd = pile_cells(likelihood) if isinstance(likelihood, Number) else likelihood.size
+            row[chosen] = np.where(row[chosen] == MISSING, MISSING, rng.choice(odd, count))
         return cells
 
     def _pooled(self, fields: Sequence[int], reach: Reals) -> Reals:
