@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fedvambn.checking import check as check
     from fedvambn.demonstration import demo as demo
     from fedvambn.fitting import fit as fit
+    from fedvambn.forecasting import forecast as forecast
     from fedvambn.model import Model as Model
     from fedvambn.model import load as load
     from fedvambn_shared.errors import FedvambnError as FedvambnError
@@ -26,6 +27,7 @@ _HOMES = {
     "check": "fedvambn.checking",
     "demo": "fedvambn.demonstration",
     "fit": "fedvambn.fitting",
+    "forecast": "fedvambn.forecasting",
     "load": "fedvambn.model",
     "load_study": "fedvambn_shared.study",
     "simulate": "fedvambn_shared.simulation",

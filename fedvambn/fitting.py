@@ -10,6 +10,7 @@ from fedvambn.federation import fit_locally
 from fedvambn.inputs import Data, StudyLike, as_study, labelled, protect_inputs, site_cohorts
 from fedvambn.model import Model
 from fedvambn_client.reading import ReadOptions
+from fedvambn_server.forecast import forecast
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.privacy.plan import Budget
@@ -51,6 +52,10 @@ def fit(
     with nullcontext() if out is None else atomic_path(Path(out)) as part:
         progress("reading", 0.0)
         cohorts = site_cohorts(study, sources, split_by, notify, **options)
+        if epsilon is not None:
+            patients = max(sum(map(len, cohorts.values())), 1)
+            if warning := forecast(study, patients, len(cohorts), epsilon, delta).warning():
+                notify(warning)
         model = Model(fit_locally(study, cohorts, epsilon, delta, progress))
         if part is not None:
             model.save(part)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedvambn.cli import auditing, data, demo, models
+from fedvambn.cli import auditing, coordinator, data, demo, forecasting, models, site
 from fedvambn.cli.output import tell
 from fedvambn_shared.errors import FedvambnError
 
@@ -15,10 +15,13 @@ from fedvambn_shared.errors import FedvambnError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(data.check)
+app.command()(forecasting.forecast)
 app.command()(models.fit)
 app.command()(models.sample)
 app.command()(models.inspect)
 app.command()(auditing.audit)
+app.add_typer(site.app, name="site")
+app.add_typer(coordinator.app, name="coordinator")
 
 
 def _show_version(wanted: bool) -> None:

@@ -59,6 +59,18 @@ class Forecast:
     effect: float | None  # the noise in a declared effect, in standard errors of the real study
     advice: tuple[str, ...]
 
+    def warning(self) -> str | None:
+        if not self.overall.drowned:
+            return None
+        return " ".join(
+            [
+                "Noise will dominate this fit: expect a correlation error of about "
+                f"{self.overall.correlation:.1f} (1 is no better than unrelated variables) and a "
+                f"marginal error of {self.overall.marginal:.2f}. Nothing is spent yet.",
+                *self.advice,
+            ]
+        )
+
 
 class Outlook:
     """A study's expected errors, as a function of its patients and noise."""
