@@ -4,10 +4,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo federation test lint install install-dev
 
 demo: install
 	$(BIN)/fedvambn demo
+
+# Needs the web server Caddy on PATH, or in FEDVAMBN_CADDY.
+federation: install
+	$(BIN)/python -m deploy.loopback
 
 test: install-dev
 	$(BIN)/python -m pytest $(PYTEST_ARGS)

@@ -97,7 +97,14 @@ class Model:
         return f"<Model of {self.study.name!r}. {self.promise()}>"
 
 
-def load(path: Path | str) -> Model:
+def load(
+    path: Path | str, progress: Callable[[str, float], None] = lambda stage, done: None
+) -> Model:
+    """From a file, or from the address of a published model, which is verified and cached."""
+    if str(path).startswith(("https://", "http://")):
+        from fedvambn.downloading import fetch
+
+        path = fetch(str(path), progress)
     return Model(read_model(Path(path)))
 
 

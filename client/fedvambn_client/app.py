@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import sqlite3
+import time
 import traceback
 from collections.abc import Callable, Collection
 from functools import partial
@@ -49,11 +50,11 @@ class Site:
         self._ledger.approve(terms, wary, X25519PrivateKey.generate().private_bytes_raw())
 
     def offer(self, body: bytes) -> bytes:
-        terms = _parse(Terms, body)
+        terms = parse(Terms, body)
         return self._own_offer(self._approval_of(terms)).to_bytes()
 
     def start(self, body: bytes) -> bytes:
-        plan = _parse(Plan, body)
+        plan = parse(Plan, body)
         approval = self._approval_of(plan.terms)
         if plan.offers[self._place(plan.terms)] != self._own_offer(approval):
             raise Refused(Refusal.ALTERED)
@@ -64,7 +65,7 @@ class Site:
         return b""
 
     def sum(self, body: bytes) -> bytes:
-        request = _parse(Request, body)
+        request = parse(Request, body)
         approval = self._approval(request.plan)
         if approval.state != State.OPEN:
             self._masks.pop(request.plan, None)
@@ -75,10 +76,14 @@ class Site:
             plan = Plan.model_validate_json(approval.signed_plan)
             self._masks[request.plan] = self._masks_for(plan, approval)
         digest, cohort = hashlib.sha256(body).digest(), self._snapshot(approval.terms)
-        return release(request, digest, approval, cohort, self._masks[request.plan], self._ledger)
+        began = time.monotonic()
+        masked = release(request, digest, approval, cohort, self._masks[request.plan], self._ledger)
+        name = f"{'Rehearsal' if approval.terms.rehearsal else 'Plan'} {request.plan[:8]}"
+        log.info("%s: round %d answered in %.3f s.", name, request.round, time.monotonic() - began)
+        return masked
 
     def finish(self, body: bytes) -> bytes:
-        plan = self._approval_of(_parse(Terms, body)).terms.id
+        plan = self._approval_of(parse(Terms, body)).terms.id
         self._ledger.end(plan, State.FINISHED)
         self._masks.pop(plan, None)
         return b""
@@ -128,9 +133,10 @@ def _answer(handle: Callable[[bytes], bytes], message: Message, context: Context
     try:
         return reply(message, handle(body_of(message)))
     except Refused as refused:
+        log.warning("Refused the coordinator: this site %s.", refused)
         return reply(message, refused.refusal)
     except sqlite3.OperationalError as error:
-        log.error("Cannot write the ledger: %s. Nothing was sent.", error)
+        log.error("Cannot write the ledger (%s): the disk is full or failing. Make room.", error)
         return reply(message, Refusal.STORAGE)
     except FedvambnError as error:
         log.error("%s", error)
@@ -141,7 +147,7 @@ def _answer(handle: Callable[[bytes], bytes], message: Message, context: Context
     return reply(message, Refusal.FAULT)
 
 
-def _parse(kind: type[_Parsed], body: bytes) -> _Parsed:
+def parse(kind: type[_Parsed], body: bytes) -> _Parsed:
     try:
         return kind.model_validate(read_json(body))
     except (ValueError, FedvambnError) as error:

@@ -64,7 +64,7 @@ def sample(
 
     protect_inputs(out, [model])
     with progress_bar() as progress:
-        loaded = fedvambn.load(model)
+        loaded = fedvambn.load(model, progress)
         loaded.sample_to_csv(out, n, seed, progress)
     if as_json:
         show_json({"out": str(out), "patients": n, "seed": seed, "private": loaded.private})
@@ -74,7 +74,8 @@ def sample(
 
 def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
     """Show a model's privacy record and graph."""
-    loaded = fedvambn.load(model)
+    with progress_bar() as progress:
+        loaded = fedvambn.load(model, progress)
     facts = loaded.inspect()
     if as_json:
         show_json(facts)

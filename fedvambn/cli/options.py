@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _READING = "How to read the data"
 
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study file (TOML).")]
-ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file, or its address.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Missing = Annotated[
     list[str] | None,

@@ -1,0 +1,148 @@
+"""Running a hospital's site. Each function takes the site's folder first."""
+
+import threading
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from fedvambn_client.operation import decisions, node
+from fedvambn_client.operation.decisions import Review
+from fedvambn_client.operation.folder import SiteFolder
+from fedvambn_client.privacy.ledger import Ledger
+from fedvambn_client.reading import ReadOptions, Source
+from fedvambn_shared.deployment.cards import CoordinatorCard, SiteCard
+from fedvambn_shared.deployment.documents import is_running
+from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.privacy.accounting import CLIP_STEPS, epsilon_for
+from fedvambn_shared.privacy.plan import Budget
+
+_LEDGER_COLUMNS = [
+    *("time", "plan", "study", "round", "stage", "kind", "rho", "clip", "size", "sigma"),
+    "cohort_epsilon",
+]
+
+
+def init(
+    folder: Path | str,
+    *,
+    name: str,
+    cohort: str,
+    cap: float,
+    data: Path | str,
+    coordinator: Path | str,
+    delta: float = 1e-5,
+) -> SiteCard:
+    """Make keys, settings and an empty ledger. The card returned is also `folder`/site.card.
+
+    `cap` is the epsilon that the cohort may spend over its lifetime, and `coordinator` its card.
+    """
+    budget, card = Budget.of(cap, delta), CoordinatorCard.read(coordinator)
+    return SiteFolder.create(Path(folder), name, cohort, budget, Path(data), card).card
+
+
+def confirm(folder: Path | str, *cards: Path | str) -> list[SiteCard]:
+    """Vouch for cards that came from the other sites themselves, never through the coordinator."""
+    site, read = SiteFolder.open(folder), [SiteCard.read(card) for card in cards]
+    for card in read:
+        site.confirm(card)
+    return [card for card in read if card != site.card]
+
+
+def review(
+    folder: Path | str, plan: Path | str, data: Source | None = None, **options: Unpack[ReadOptions]
+) -> Review:
+    """Check a plan, the budget and the data (by default the file in site.toml). Changes nothing."""
+    return decisions.review(SiteFolder.open(folder), Path(plan), data, **options)
+
+
+def approve(reviewed: Review) -> None:
+    """Freeze the patients that were reviewed, and set the plan's budget aside."""
+    decisions.approve(reviewed)
+
+
+def run(folder: Path | str, stop: threading.Event | None = None) -> None:
+    """Answer the coordinator until `stop` is set. Reports go to the logger `fedvambn_client`."""
+    node.run(SiteFolder.open(folder), stop or threading.Event())
+
+
+def withdraw(folder: Path | str, plan: str | None = None) -> str:
+    """End a plan for good, erase its snapshot, and return its id. What it spent stays spent."""
+    return decisions.withdraw(SiteFolder.open(folder), plan).id
+
+
+def recover(folder: Path | str, *, restored: bool) -> None:
+    """Say whether the folder came from a backup, which ends its open plans, or was only moved."""
+    decisions.recover(SiteFolder.open(folder), restored)
+
+
+def status(folder: Path | str) -> dict[str, Any]:
+    site = SiteFolder.open(folder)
+    running, contact = is_running(site.path, "site run"), node.last_contact(site)
+    problem = contact.problem if contact and running else None
+    connected = running and contact is not None and problem is None
+    with closing(site.ledger()) as records:
+        try:
+            records.verify()
+        except FedvambnError as error:
+            problem = str(error)
+        cap, committed, plans = site.cap, float(records.committed()), _plans(records)
+    return {
+        "name": site.card.name,
+        "fingerprint": site.card.fingerprint,
+        "cohort": site.settings.cohort,
+        "coordinator": site.settings.coordinator.address,
+        "running": running,
+        "connected": connected,
+        "since": contact.since.isoformat() if contact and running else None,
+        "problem": problem,
+        "confirmed": [card.name for card in site.confirmed()],
+        "cap": cap.epsilon,
+        "delta": cap.delta,
+        "committed": epsilon_for(committed, cap.delta),
+        "left": epsilon_for(max(cap.rho - committed, 0), cap.delta),
+        "plans": plans,
+    }
+
+
+def ledger(folder: Path | str) -> pd.DataFrame:
+    """One row for each reply that was ever charged. It holds no patient data.
+
+    `sigma` is this site's own noise, in the units of `clip`. `cohort_epsilon` is the cost of all
+    rows so far, at the delta of the cap.
+    """
+    site = SiteFolder.open(folder)
+    with decisions.opened(site, verify=False) as records:
+        entries = records.entries()
+        studies = {each.terms.id: each.terms.study.name for each in records.approvals()}
+    rows, rho = [], 0.0
+    for time, entry in entries:
+        rho += entry.rho or 0
+        derived = {
+            "time": time,
+            "study": studies[entry.plan],
+            "sigma": entry.sigma * entry.clip / CLIP_STEPS,
+            "cohort_epsilon": epsilon_for(rho, site.settings.cap.delta),
+        }
+        rows.append(asdict(entry) | derived)
+    return pd.DataFrame(rows, columns=_LEDGER_COLUMNS)
+
+
+def _plans(records: Ledger) -> list[dict[str, Any]]:
+    answered = [entry.plan for _, entry in records.entries()]
+    return [
+        {
+            "id": approval.terms.id,
+            "study": approval.terms.study.name,
+            "state": approval.state.value,
+            "approved": approval.approved,
+            "epsilon": budget.epsilon,
+            "spent": epsilon_for(float(records.spent(approval.terms.id)), budget.delta),
+            "rounds": answered.count(approval.terms.id),
+            "full_noise": approval.wary,
+        }
+        for approval in records.approvals()
+        if (budget := approval.terms.budget) is not None
+    ]

@@ -1,0 +1,1 @@
+"""Published models as plain static files, which any web server can host."""

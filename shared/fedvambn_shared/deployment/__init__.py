@@ -1,0 +1,1 @@
+"""The files that sites, coordinator and researchers keep, and hand to each other."""
