@@ -14,6 +14,7 @@ from fedvambn_server.estimation.marginals import Marginals
 from fedvambn_server.estimation.releases import affordable, measure
 from fedvambn_server.estimation.training import train_privately, warm_start
 from fedvambn_server.sites import Sites
+from fedvambn_server.uncertainty.recording import Readings, record
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Cells
 from fedvambn_shared.model.generator import Generator
@@ -32,13 +33,14 @@ class Learned:
     generator: Generator
     patients: float
     edges: tuple[tuple[str, str], ...]
+    readings: Readings
 
 
 def learn(study: Study, sites: Sites, seed: int, progress: Progress) -> Learned:
     """On one machine, the same seed and answers give the same requests and the same model."""
     fit = Fit(study, sites, seed, progress)
     generator = fit.run()
-    return Learned(generator, fit.patients, generator.network.edges)
+    return Learned(generator, fit.patients, generator.network.edges, record(fit.draft))
 
 
 class Fit:
@@ -112,16 +114,20 @@ class Fit:
         self.progress("hivae", 0.35)
         draft, rounds = self.draft, self.shares.gradient_rounds
         cells = draft.virtual.cells
-        trainees = warm_start(
+        self.trainees = warm_start(
             draft.ranks, self.marginals.shares, draft.links.covariance, cells, self.rng
         )
-        if trainees and rounds:
+        if self.trainees and rounds:
             steps = train_privately(
-                self.sites, trainees, cells, self.patients, self.shares.hivae, rounds, self.rng
+                self.sites, self.trainees, cells, self.patients, self.shares.hivae, rounds, self.rng
             )
-            for done, trainees in enumerate(steps, 1):  # noqa: B007 (the last is kept)
+            for done, trained in enumerate(steps, 1):
+                self.trainees = trained
                 self.progress("hivae", 0.45 + 0.3 * done / rounds)
-        draft.decoders = {module: each.decoder(self.rng) for module, each in trainees.items()}
+        tied = draft.tied_tracks()
+        draft.decoders = {
+            name: each.decoder(tied, self.rng) for name, each in self.trainees.items()
+        }
         draft.resample()
         draft.refit()
 

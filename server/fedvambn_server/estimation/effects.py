@@ -61,7 +61,7 @@ class Comparisons:
 def _differences(layout: Layout) -> dict[tuple[int, int], list[Reals]]:
     """For each group and outcome field, its effects as +1 and -1 on the group's levels."""
     study, found = layout.study, dict[tuple[int, int], list[Reals]]()
-    for effect in study.effects:
+    for effect in study.comparisons:
         group, outcome = (study.position(label) for label in (effect.group, effect.outcome))
         levels = np.array(study.columns[group].variable.levels)
         first, second = (levels == level for level in effect.contrast)

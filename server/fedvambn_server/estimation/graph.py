@@ -18,9 +18,13 @@ def search_graph(
     outline: Outline, links: Links, correlations: Correlations, patients: float
 ) -> Parents:
     """`links` has every allowed edge, and so holds all that the releases say."""
-    effective, parameters = _evidence(outline, links, correlations, patients)
-    score = Bic(_statistics(outline, links.covariance, patients), effective, parameters)
+    score = score_of(outline, links, correlations, patients)
     return tabu_search(score, sorted(outline.allowed), sorted(_required(outline)))
+
+
+def score_of(outline: Outline, links: Links, correlations: Correlations, patients: float) -> Bic:
+    effective, parameters = _evidence(outline, links, correlations, patients)
+    return Bic(_statistics(outline, links.covariance, patients), effective, parameters)
 
 
 def _required(outline: Outline) -> set[Edge]:
@@ -29,7 +33,7 @@ def _required(outline: Outline) -> set[Edge]:
     position = {name: at for at, name in enumerate(outline.order)}
     if any(position[a] > position[b] for a, b in required):
         return required  # more forward edges could close a cycle
-    for effect in layout.study.effects:
+    for effect in layout.study.comparisons:
         fields = [
             layout.column_fields[layout.study.position(c)] for c in (effect.group, effect.outcome)
         ]

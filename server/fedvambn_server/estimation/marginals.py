@@ -30,6 +30,7 @@ class Marginals:
             for field in layout.fields
         ]
         self.rounds: list[tuple[Release, dict[int, Probes]]] = []
+        self.readings: dict[int, list[tuple[Probes, Reals, Reals]]] = {}  # with their variances
         self._gate_variance = np.full(len(layout.fields), 0.03)
         self._hidden = np.array([field.kind == "value" for field in layout.fields], float)
         for f, field in reversed(list(enumerate(layout.fields))):
@@ -85,7 +86,7 @@ class Marginals:
 
     def update(self, virtual: Cells, patients: float) -> None:
         """Estimate afresh from all rounds, undoing their clips with these virtual patients."""
-        found: dict[int, list[tuple[Probes, Reals, Reals]]] = {}
+        found = self.readings = {}
         for release, chosen in self.rounds:
             mean, variance = release.means(virtual, patients)
             start = 0

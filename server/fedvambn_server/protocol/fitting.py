@@ -27,4 +27,5 @@ def fit_model(
         generator=learned.generator,
         patients=learned.patients,
         edges=learned.edges,
+        readings=learned.readings.arrays(),
     )

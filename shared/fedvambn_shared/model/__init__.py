@@ -1,6 +1,7 @@
 """A fitted model: all that is published, and nothing that a site kept."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.generator import Generator
@@ -16,3 +17,4 @@ class Model:
     generator: Generator
     patients: float  # noisy
     edges: tuple[tuple[str, str], ...]
+    readings: Mapping[str, Reals] = field(default_factory=dict)  # unshrunk, with their noise

@@ -66,6 +66,7 @@ def write_model(model: Model, path: Path | str) -> None:
     )
     groups: dict[str, Mapping[Any, Array]] = {
         "released": dict(enumerate(model.released)),
+        "readings": model.readings,
         "ranking": dict(enumerate(generator.questions.ranking)),
         "cuts": dict(enumerate(generator.cuts)),
         "network": generator.network.arrays(),
@@ -137,7 +138,8 @@ def _arrays(packed: bytes) -> dict[str, Array]:
     arrays = safetensors.numpy.load(packed)
     for name, array in arrays.items():
         # Sampling is in float32, and multiplies parameters with each other.
-        most = np.finfo(float).max if name.startswith("released/") else _LARGEST_PARAMETER
+        sampled = name.startswith(("network/", "weights/", "slopes/"))
+        most = _LARGEST_PARAMETER if sampled else np.finfo(float).max
         if array.dtype not in (np.float32, np.float64):
             raise ValueError(f"{name!r} holds something other than floats")
         if not -most <= float(array.min(initial=0)) <= float(array.max(initial=0)) <= most:
@@ -187,4 +189,5 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
         generator,
         description.patients,
         network.edges,
+        {name[9:]: array for name, array in arrays.items() if name.startswith("readings/")},
     )

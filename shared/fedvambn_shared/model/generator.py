@@ -13,6 +13,7 @@ from fedvambn_shared.hivae.shapes import parameter_count
 from fedvambn_shared.likelihoods import Cells
 from fedvambn_shared.model.questions import Questions, Scores
 from fedvambn_shared.network import Array, DiscreteNode, Network
+from fedvambn_shared.survival import end_at_death
 
 if TYPE_CHECKING:
     from fedvambn_shared.hivae.module import HiVae
@@ -102,15 +103,21 @@ class Generator:
                 raise ValueError("a question has the wrong number of cuts")
 
     def cells(self, n: int, rng: np.random.Generator) -> Cells:
-        scores = decode(self.questions, self.decoders, self.network.sample(n, rng), rng)
-        cells = np.empty((len(self.questions.of_field), n), np.int16)
+        return self.cut(decode(self.questions, self.decoders, self.network.sample(n, rng), rng))
+
+    def cut(self, scores: Scores) -> Cells:
+        cells = np.empty((len(self.questions.of_field), scores.shape[1]), np.int16)
         for field in range(len(cells)):
             self.questions.fill(cells, field, scores, self.cuts)
         return cells
 
+    @property
+    def chunk(self) -> int:
+        return max(CHUNK_VALUES // len(self.questions), 1000)
+
     def draw(self, n: int, seed: int | None = None) -> Iterator[Cohort]:
         """Independent virtual patients, a chunk at a time so that memory stays flat."""
         rng = np.random.default_rng(seed)
-        chunk = max(CHUNK_VALUES // len(self.questions), 1000)
-        for start in range(0, n, chunk):
-            yield self.questions.layout.decode(self.cells(min(chunk, n - start), rng), rng)
+        for start in range(0, n, self.chunk):
+            cells = self.cells(min(self.chunk, n - start), rng)
+            yield end_at_death(self.questions.layout.decode(cells, rng))

@@ -12,7 +12,7 @@ from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import graph, limits
 
 if TYPE_CHECKING:
-    from fedvambn_shared.study.schema import Module, Study, Variable
+    from fedvambn_shared.study.schema import Endpoint, Module, Study, Variable
 
 
 class Mistakes(ValueError):
@@ -34,6 +34,7 @@ def mistakes(study: Study, set_aside: frozenset[str]) -> list[str]:
 
 def _contents(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
     yield from _header(study)
+    yield from _windows(study)
     yield from _names(study)
     if not study.modules and not set_aside:
         yield "modules: there are none. Add a [modules.NAME] table with its variables."
@@ -42,6 +43,17 @@ def _contents(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
         if not module.variables and not set_aside:
             yield f"modules.{name}: it has no variables. Add some, or remove the module."
     yield from _effects(study, set_aside)
+    yield from _texts("endpoints", study.endpoints)
+    for name, endpoint in study.endpoints.items():
+        if name in study.variables or "@" in name:
+            yield f"endpoints.{name}: the name could be taken for a column's. Give it its own."
+        if not {endpoint.time, endpoint.event} & set_aside:
+            yield from _endpoint(study, f"endpoints.{name}", endpoint)
+    if len(study.effects) <= limits.EFFECTS < len(study.comparisons):
+        yield (
+            f"endpoints: with the effects they make over {limits.EFFECTS} comparisons. "
+            "Declare fewer of either."
+        )
     if all(column.visit is None or column.visit in study.visits for column in study.columns):
         yield from _edges(study, set_aside)
 
@@ -76,6 +88,18 @@ def _header(study: Study) -> Iterator[str]:
         yield 'visit: it is missing. Name the column that holds the visit, as in visit = "visit".'
     if study.visit is not None and not study.visits:
         yield "visits: there are none. List them in time order, or remove the key visit."
+
+
+def _windows(study: Study) -> Iterator[str]:
+    yield from _visits("windows", tuple(study.windows), study.visits, "study")
+    before = None
+    for visit in (visit for visit in study.visits if visit in study.windows):
+        first, last = (window := study.windows[visit]).range
+        if not first <= window.day <= last:
+            yield f"windows.{visit}: its day {window.day} is not in its range. Write [first, last]."
+        if before is not None and first <= study.windows[before].range[1]:
+            yield f"windows.{visit}: it starts before the window of {before} has ended. Move it."
+        before = visit
 
 
 def _names(study: Study) -> Iterator[str]:
@@ -126,12 +150,18 @@ def _levels(place: str, variable: Variable) -> Iterator[str]:
     if variable.range is not None or variable.decimals:
         yield f"{place}: a variable with levels has no range or decimals. Remove them."
     yield from _texts(f"{place}.levels", variable.levels)
+    yield from _texts(f"{place}.codes", variable.codes)
+    if variable.codes and len(variable.codes) != len(variable.levels):
+        yield f"{place}.codes: there must be one for each level, in the levels' order."
+    for code, level in zip(variable.codes, variable.levels, strict=False):
+        if code != level and code in variable.levels:
+            yield f"{place}.codes: {quoted(code)} is also another level. Rename that level."
 
 
 def _number(place: str, variable: Variable) -> Iterator[str]:
-    if variable.levels:
+    if variable.levels or variable.codes:
         yield f"{place}: a number has no levels. Remove them, or make it ordinal or categorical."
-    if variable.type == "count" and variable.decimals:
+    if variable.counted and variable.decimals:
         yield f"{place}: a count has no decimals. Remove them, or make it real or positive."
     if variable.range is None:
         yield (
@@ -149,6 +179,8 @@ def _number(place: str, variable: Variable) -> Iterator[str]:
         )
     if low < 0 and variable.type != "real":
         yield f"{place}.range: a {variable.type} variable cannot be {low:g}. Make it real."
+    if low > 0 and variable.type in ("binomial", "zero-inflated"):
+        yield f"{place}.range: a {variable.type} variable starts at 0. Write [0, {high:g}]."
     if max(abs(first), abs(last)) > 10**limits.DIGITS:
         yield (
             f"{place}.range: its values need more than {limits.DIGITS} digits. "
@@ -178,6 +210,30 @@ def _effects(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
         for level in effect.contrast:
             if level not in group.levels:
                 yield f"{place}: {quoted(level)} is no level. {suggestion(level, group.levels)}"
+
+
+def _endpoint(study: Study, place: str, endpoint: Endpoint) -> Iterator[str]:
+    once = {column.name: column.variable for column in study.columns if column.visit is None}
+    for key, name, levelled in (("time", endpoint.time, False), ("event", endpoint.event, True)):
+        fitting = [other for other, variable in once.items() if bool(variable.levels) == levelled]
+        if name not in fitting:
+            sort = "variable with levels" if levelled else "number"
+            yield f"{place}.{key}: {quoted(name)} is no once-only {sort}. {suggestion(name, fitting)}"
+            return
+    levels = once[endpoint.event].levels
+    for level in endpoint.events:
+        if level not in levels:
+            yield f"{place}.events: {quoted(level)} is no level. {suggestion(level, levels)}"
+    if len(levels) > 2 and not endpoint.events:
+        yield f"{place}: {endpoint.event} has over two levels. List those that count in events."
+    if study.visits and endpoint.fatal is None:
+        yield f"{place}: say whether no visit can follow the event. Add fatal = true or false."
+    times = list(endpoint.visit_times)
+    if endpoint.fatal and (len(times) != len(study.visits) or times != sorted(times)):
+        yield (
+            f"{place}.visit_times: a fatal event needs the planned time of each of the "
+            f"{len(study.visits)} visits. List them in order, in the unit of {endpoint.time}."
+        )
 
 
 def _edges(study: Study, set_aside: frozenset[str]) -> Iterator[str]:

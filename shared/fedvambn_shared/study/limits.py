@@ -8,6 +8,7 @@ LEVELS = 250
 COLUMNS = 20_000  # variables, counted once at each of their visits
 BLOCKS = 1_500  # modules, counted once at each of their visits
 EFFECTS = 500
+ENDPOINTS = 10
 EDGES = 2_000
 TEXT = 500  # characters in a name, level, label or unit
 MISTAKES = 50  # reported at once

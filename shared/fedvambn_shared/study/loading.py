@@ -1,5 +1,6 @@
 """Reading a study file, with all of its mistakes reported at once."""
 
+import io
 import re
 import tomllib
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import nearest, quoted, suggestion
 from fedvambn_shared.study import limits
 from fedvambn_shared.study.checks import Mistakes
-from fedvambn_shared.study.schema import Edges, Effect, Module, Study, Variable
+from fedvambn_shared.study.schema import Edges, Effect, Endpoint, Module, Study, Variable, Window
 from fedvambn_shared.untrusted import DEEPEST, check_shape
 
 Location = tuple[int | str, ...]
@@ -37,26 +38,32 @@ _EXPECTED = {
 }
 
 
+BLANK = "FILL IN"  # what a draft leaves for its author
+
+
 def load_study(path: Path | str) -> Study:
+    return parse_study(read_toml(path, "study file"), str(path))
+
+
+def read_toml(path: Path | str, what: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             content = file.read(limits.FILE_BYTES + 1)
         if len(content) > limits.FILE_BYTES:
             raise FedvambnError(
-                f"{path} is over the limit of {limits.FILE_BYTES:,} bytes for a study file. "
-                "Check that it is the study and not the data."
+                f"{path} is over the limit of {limits.FILE_BYTES:,} bytes for a {what}. "
+                "Check that it is not the data."
             )
-        text = content.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # with any line ends
         if _DEEP_KEY.search(text):
             raise ValueError(f"it holds a key of more than {DEEPEST} dotted parts")
-        fields = tomllib.loads(text)
+        return tomllib.loads(text)
     except OSError as error:
         raise FedvambnError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
         raise FedvambnError(
-            f"{path} is not a study file: {error}. It must be TOML, saved as UTF-8."
+            f"{path} is not a {what}: {error}. It must be TOML, saved as UTF-8."
         ) from error
-    return parse_study(fields, str(path))
 
 
 def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
@@ -82,7 +89,7 @@ def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
             if unknown:
                 problems += [_mend_key(rest, location) for location in unknown[:_ENOUGH]]
                 continue
-            described = list(map(_describe, errors[:_ENOUGH]))
+            described = list(map(describe, errors[:_ENOUGH]))
             if set(described) <= set(problems):
                 break  # setting them aside did not help
             problems += described
@@ -95,7 +102,7 @@ def parse_study(fields: Mapping[str, Any], source: str = "The study") -> Study:
     return study
 
 
-def _place(location: Location) -> str:
+def place(location: Location) -> str:
     return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
 
 
@@ -106,23 +113,26 @@ def _mend_key(fields: dict[str, Any], location: Location) -> str:
     for part in parents:
         table = table[part]
     kinds: dict[object, type[BaseModel]] = {"modules": Module, "effects": Effect, "edges": Edges}
+    kinds |= {"endpoints": Endpoint, "windows": Window}
     kind = Study if not parents else Variable if len(parents) > 2 else kinds[parents[0]]
     value = table.pop(key)
     if close := nearest(str(key), kind.model_fields):
         table.setdefault(close, value)
-    return f"{_place(location)}: unknown key. {suggestion(str(key), kind.model_fields)}"
+    return f"{place(location)}: unknown key. {suggestion(str(key), kind.model_fields)}"
 
 
-def _describe(error: ErrorDetails) -> str:
+def describe(error: ErrorDetails) -> str:
     location, kind, details = error["loc"], error["type"], error.get("ctx", {})
+    if error["input"] == BLANK:
+        return f"{place(location)}: the draft leaves this to you. Fill it in from the protocol."
     if kind == "missing" and isinstance(location[-1], int):
-        return f"{_place(location[:-1])}: it needs two entries. Write [first, second]."
+        return f"{place(location[:-1])}: it needs two entries. Write [first, second]."
     if kind == "missing":
-        return f"{_place(location)}: this key is missing. Add it."
+        return f"{place(location)}: this key is missing. Add it."
     if kind == "too_long":
-        return f"{_place(location)}: too many entries. Keep at most {details['max_length']:,}."
+        return f"{place(location)}: too many entries. Keep at most {details['max_length']:,}."
     remedy = _EXPECTED.get(kind, error["msg"].replace("Input", "It", 1))
-    return f"{_place(location)}: {quoted(error['input'])} does not fit. {remedy}."
+    return f"{place(location)}: {quoted(error['input'])} does not fit. {remedy}."
 
 
 def _set_aside(fields: dict[str, Any], locations: list[Location], names: set[str]) -> bool:
@@ -142,7 +152,7 @@ def _set_aside(fields: dict[str, Any], locations: list[Location], names: set[str
                     names.update(removed["variables"])
             case ("effects", int(number), *_):
                 effects.add(number)
-            case ("effects" | "edges" as key, *_):
+            case ("effects" | "endpoints" | "edges" | "windows" as key, *_):
                 fields.pop(key, None)
             case _:
                 return False

@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictBool,
+    StrictInt,
     ValidationInfo,
     model_validator,
 )
@@ -22,7 +23,9 @@ from fedvambn_shared.study import limits
 from fedvambn_shared.study.checks import Mistakes, mistakes
 
 Role = Literal["baseline", "history", "treatment", "biomarker", "outcome", "imaging", "endpoint"]
-VariableType = Literal["real", "positive", "count", "ordinal", "categorical"]
+VariableType = Literal[
+    "real", "positive", "count", "ordinal", "categorical", "beta", "binomial", "zero-inflated"
+]
 
 Text = Annotated[str, Field(max_length=limits.TEXT)]
 # Levels and visits may be written as numbers, and are text from then on.
@@ -38,7 +41,7 @@ class _Frozen(BaseModel):
 
 def _default_decimals(fields: dict[str, Any]) -> int:
     """Enough for a thousand steps across the range, and to write both of its ends."""
-    if fields.get("type") not in ("real", "positive") or fields.get("range") is None:
+    if fields.get("type") not in ("real", "positive", "beta") or fields.get("range") is None:
         return 0
     low, high = fields["range"]
     for_steps = math.ceil(3 - math.log10(high - low)) if 0 < high - low < math.inf else 0
@@ -50,15 +53,22 @@ class Variable(_Frozen):
     """A number has a `range` and `decimals`; an ordinal or categorical variable has `levels`.
 
     The range of a `positive` variable may start at 0. Empty `visits` means those of the module.
+    `codes` are what a table may hold in place of the levels, in their order.
     """
 
     type: VariableType
     range: tuple[Bound, Bound] | None = None
     decimals: int = Field(default_factory=_default_decimals, strict=True, ge=0, le=limits.DECIMALS)
     levels: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS, fail_fast=True)
+    codes: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS, fail_fast=True)
     visits: Visits = ()
     label: Text | None = None
     unit: Text | None = None
+
+    @property
+    def counted(self) -> bool:
+        """Whether its type admits whole numbers only."""
+        return self.type in ("count", "binomial", "zero-inflated")
 
     @property
     def steps(self) -> tuple[int, int]:
@@ -86,6 +96,27 @@ class Effect(_Frozen):
     contrast: tuple[Code, Code]
 
 
+class Endpoint(_Frozen):
+    """The variable `time` is when follow-up ended, and `event` says why.
+
+    `events` are the levels that are events; of two, the second by default. A `fatal` event ends the
+    visits, which fall at `visit_times`, in the unit of `time`.
+    """
+
+    time: Text
+    event: Text
+    events: tuple[Code, ...] = Field(default=(), max_length=limits.LEVELS, fail_fast=True)
+    fatal: StrictBool | None = None
+    visit_times: tuple[Bound, ...] = Field(default=(), max_length=limits.VISITS, fail_fast=True)
+
+
+class Window(_Frozen):
+    """A visit's planned day, and the first and last day that still count as it."""
+
+    day: StrictInt
+    range: tuple[StrictInt, StrictInt]
+
+
 class Edges(_Frozen):
     """Pairs of (from, to); each end is `module` or `module@visit`."""
 
@@ -111,8 +142,10 @@ class Study(_Frozen):
     patient: Text
     visit: Text | None = None
     visits: Visits = ()
+    windows: dict[Text, Window] = Field(default={}, max_length=limits.VISITS)
     modules: dict[Text, Module] = Field(max_length=limits.MODULES)
     effects: tuple[Effect, ...] = Field(default=(), max_length=limits.EFFECTS)
+    endpoints: dict[Text, Endpoint] = Field(default={}, max_length=limits.ENDPOINTS)
     edges: Edges = Edges()
 
     @model_validator(mode="after")
@@ -138,6 +171,18 @@ class Study(_Frozen):
                 if not visits:
                     found.append(Column(name, name, None, module_name, variable))
         return tuple(found)
+
+    @cached_property
+    def comparisons(self) -> tuple[Effect, ...]:
+        """The effects, then their contrasts in each endpoint's time and event: all are measured."""
+        labels = [label for end in self.endpoints.values() for label in (end.event, end.time)]
+        more = (
+            effect.model_copy(update={"outcome": label})
+            for effect in self.effects
+            for label in labels
+            if effect.group not in labels
+        )
+        return tuple(dict.fromkeys([*self.effects, *more]))
 
     @cached_property
     def _positions(self) -> dict[str, int]:
