@@ -27,7 +27,7 @@ def studies(count, seed):
         visits = int(rng.choice([0, 0, 2, 3, 5]))
         variables = int(rng.integers(10, 25 if visits else 45))
         trial = simulate(int(patients), 3 + variables // 8, variables, visits, SITES, number)
-        epsilon = float(np.clip(np.exp(rng.normal(0.6, 0.7)) * (2000 / patients) ** 0.4, 0.3, 12))
+        epsilon = float(np.clip(np.exp(rng.normal(0.8, 1)) * (2000 / patients) ** 0.4, 0.3, 30))
         yield trial.cohort, epsilon, number
 
 
@@ -77,9 +77,11 @@ def constants():
 
     def misses(logs):
         gaps = np.log(ratios(found, Constants(*np.exp(logs)))).to_numpy().ravel()
-        return np.r_[gaps, 0.1 * (logs - start)]
+        return np.r_[gaps, 0.05 * (logs - start)]
 
-    fitted = Constants(*(float(f"{x:.3g}") for x in np.exp(least_squares(misses, start).x)))
+    # A test that almost nobody has can swamp a study's error, and no study file tells of it.
+    best = least_squares(misses, start, loss="soft_l1", f_scale=0.3).x
+    fitted = Constants(*(float(f"{x:.3g}") for x in np.exp(best)))
     print(fitted, ratios(found, fitted).describe().round(2), sep="\n")
 
 

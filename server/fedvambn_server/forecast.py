@@ -20,22 +20,25 @@ from fedvambn_shared.privacy.accounting import EPSILON_RANGE, noise_level, rho_f
 from fedvambn_shared.study import Study
 
 MOST_PATIENTS, MOST_SITES = 10**9, 10_000
+SIGNAL = 1.0  # a question's squared correlations with other variables, summed
 # Noise dominates where it takes this share of the correlations' size, or this marginal error.
 MOST_LOST, MOST_MARGINAL = 0.6, 0.12
 
 
 @dataclass(frozen=True)
 class Constants:
-    signal: float = 0.5  # a question's squared correlations with other variables, summed
-    noise: float = 1.0  # scales the variance of a reading
-    steepness: float = 0.7  # of the loss as the noise passes the signal
-    misfit: float = 0.1  # the correlation error that the model's own form leaves
-    number: float = 1.0  # a marginal's error, per unit of blur
-    levels: float = 0.5
-    power: float = 0.7
-    visits: float = 0.3  # the further blur of each visit's own distribution
-    pair_marginal: float = 1.0
-    pair_sampling: float = 1.0
+    chance: float = 0.18  # scales the real sample's own sampling variance
+    fading: float = 1.36  # how much weaker correlations are for variables with many visits
+    lasting: float = 0.111  # a variable's squared correlation with its other visits
+    noise: float = 0.204  # scales the variance of a reading
+    steepness: float = 0.564  # of the loss as the noise passes the signal
+    misfit: float = 0.0153  # the correlation error that the model's own form leaves
+    number: float = 0.605  # a marginal's error, per unit of blur
+    levels: float = 0.239
+    power: float = 0.826
+    visits: float = 0.444  # the further blur of each visit's own distribution
+    pair_marginal: float = 2.02
+    pair_sampling: float = 0.408
 
 
 @dataclass(frozen=True)
@@ -121,16 +124,16 @@ class Outlook:
         spread = (tracks @ np.sqrt(visits * cost)) ** 2 / 2
         variance = (noise / patients) ** 2 / sum(shares.product_rounds(0.1)) * spread
         variance = c.noise * variance * np.sqrt(np.outer(cost / visits, cost / visits))
-        square = c.signal / (tracks.sum() + 3)
+        square = SIGNAL / (tracks.sum() + 3) / np.outer(visits, visits) ** c.fading
         odds = (variance / square) ** c.steepness
         gone, entries = odds / (1 + odds), np.outer(visits, visits * tracks)
         pooled = budget.pools_visits(int(tracks @ visits), noise, patients)
         followed = (1 - gone) / (np.outer(visits, visits) if pooled else 1)
-        chance = 1.3 / patients  # some patients are missing from each pair
+        chance = c.chance / patients
         own = visits * (visits - 1)  # a variable with itself: strong, and cheap to measure
         rows = [
-            square * entries.sum(1) + 0.3 * own,
-            square * (entries * gone).sum(1) + 0.03 * own * np.diag(gone),
+            (square * entries).sum(1) + c.lasting * own,
+            (square * entries * gone).sum(1) + 0.1 * c.lasting * own * np.diag(gone),
             chance * entries.sum(1),
             chance * (entries * (1 - followed)).sum(1),
         ]

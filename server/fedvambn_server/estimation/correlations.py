@@ -20,7 +20,7 @@ class Correlations:
         self.terms, self.patients = terms, patients
         self.rounds: list[tuple[Release, Reals]] = []
         self.noise = np.full(len(terms), UNMEASURED)  # the variance of each term's reading
-        self._estimate(np.zeros(len(terms)))
+        self.estimate(np.zeros(len(terms)))
 
     def design(self, budget: float, virtual: Cells) -> tuple[Products, Reals]:
         """The statistic that makes the most of a budget, and each term's weight in it."""
@@ -47,7 +47,7 @@ class Correlations:
             total[chosen] += weights[chosen] * mean / variance
             precision[chosen] += weights[chosen] ** 2 / variance
         self.noise = 1 / precision
-        self._estimate(total / precision)
+        self.estimate(total / precision)
 
     def target(self) -> tuple[Reals, Reals]:
         """The questions' correlations, and the weight that each deserves in a fit."""
@@ -55,7 +55,15 @@ class Correlations:
         # Few patients, real or virtual, say little about a pair that is seldom seen together.
         doubt = self.by_question(self.variance) + 1 / (min(self.patients, 1e4) * terms.both)
         weight = np.outer(terms.worth, terms.worth) * terms.free / (doubt + 0.04**2)
-        return terms.correlations(self.theta), weight
+        moments, error = terms.correlations(self.theta), np.sqrt(self.by_question(self.noise))
+        # One answer often rules another out, or leaves it blank. A reading that could be such a
+        # rule, and could hardly be chance, is taken for one.
+        readings = self.by_question(self.readings)
+        for bound in terms.ranks.bounds():
+            rule = (np.abs(readings - bound) < 2 * error + 0.02) & (np.abs(bound) > 6 * error + 0.1)
+            moments = np.where(rule & terms.free, bound, moments)
+            weight = weight * (1 + 4 * rule)
+        return moments, weight
 
     def by_question(self, values: Reals) -> Reals:
         """The values of the level terms, at every pair of questions that they stand for."""
@@ -63,7 +71,7 @@ class Correlations:
         half = self.terms.spread(level, values[level.span])
         return np.maximum(half, half.T)
 
-    def _estimate(self, readings: Reals) -> None:
+    def estimate(self, readings: Reals) -> None:
         terms, noise = self.terms, self.noise
         theta, variance = np.zeros(len(terms)), np.zeros(len(terms))
 

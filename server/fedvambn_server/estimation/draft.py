@@ -18,6 +18,7 @@ from fedvambn_shared.model.generator import Decoder
 from fedvambn_shared.model.questions import Questions
 
 QUICK = 16_384  # virtual patients for a step that a later one will refine
+TIED = 0.95  # a correlation of normal scores
 MOST_SCORES = 40_000_000  # in one sample
 
 
@@ -63,6 +64,12 @@ class Draft:
         most = MOST_SCORES // len(self.questions) // (1 if n > QUICK else 4)
         n = min(n, max(most, 2000))
         self.virtual = simulate(self.links, self.marginals.shares, self.decoders, n, self._rng)
+
+    def tied_tracks(self) -> set[int]:
+        """Those that another node all but dictates. A decoder's own draws would loosen the tie."""
+        node = self.outline.node_of
+        tied = ((np.abs(self.links.covariance) > TIED) & (node[:, None] != node)).any(1)
+        return {self.questions[int(q)].track for q in np.flatnonzero(tied)}
 
     def restrict(self, parents: Parents) -> None:
         """Keep only this graph's edges."""

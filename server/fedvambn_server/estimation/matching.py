@@ -16,7 +16,8 @@ from fedvambn_server.estimation.virtual import Virtual
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.network import Array
 
-RIDGE = 0.1  # on each coefficient over its child's own spread; settles what the moments leave open
+# Settles what the moments leave open. It levels off, so that one answer can dictate another.
+RIDGE = 0.1
 MOST_STEPS = 100
 
 
@@ -63,8 +64,8 @@ def match(links: Links, correlations: Correlations, virtual: Virtual, pins: Pins
     if pins is not None:
         for near, far in ((pins.left, pins.right), (pins.right, pins.left)):
             stiffness += ((near @ reach) ** 2).T * pins.weight @ (far @ links.covariance) ** 2
-    firmness = RIDGE / spread[free[0]] ** 2
-    unit = 1 / np.sqrt(stiffness[free] + firmness)
+    own = spread[free[0]] ** 2
+    unit = 1 / np.sqrt(stiffness[free] + RIDGE / (own + links.slopes[free] ** 2))
 
     def slopes_of(x: Reals) -> Reals:
         slopes = np.zeros_like(both)
@@ -85,9 +86,9 @@ def match(links: Links, correlations: Correlations, virtual: Virtual, pins: Pins
             half = (pins.left.T * (pins.weight * off)) @ pins.right / 2
             total, push = total + pins.weight @ off**2 / 2, push + half + half.T
         push = push * sizes - np.diag((push * covariance).sum(1) / np.diag(raw))
-        ridge = firmness * x * unit
-        gradient = 2 * (reach.T @ push @ raw)[free] + ridge
-        return total + ridge @ (x * unit) / 2, gradient * unit
+        slopes = x * unit
+        gradient = 2 * (reach.T @ push @ raw)[free] + RIDGE * slopes / (own + slopes**2)
+        return total + RIDGE * np.log1p(slopes**2 / own).sum() / 2, gradient * unit
 
     options = {"maxiter": steps_for(len(both)), "ftol": 1e-6, "maxcor": 8}
     found = minimize(loss, links.slopes[free] / unit, jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]

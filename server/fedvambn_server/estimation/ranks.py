@@ -60,6 +60,18 @@ class Ranks:
         self.scores = Lookups.of(zip(fields, self.tables, strict=True))
         self.asked = Lookups.of(zip(fields, asked, strict=True))
 
+    def bounds(self) -> tuple[Reals, Reals]:
+        """The least and greatest correlation of two yes/no questions; 0 for all other pairs."""
+        shares = [q.shares(self.questions.ranking[q.field]) for q in self.questions]
+        yes_no = np.array([len(share) == 2 for share in shares])
+        odds = np.sqrt([share[-1] / share[0] for share in shares])
+        opposed, alike, pairs = (
+            np.outer(odds, odds),
+            np.outer(odds, 1 / odds),
+            np.outer(yes_no, yes_no),
+        )
+        return -np.minimum(opposed, 1 / opposed) * pairs, np.minimum(alike, 1 / alike) * pairs
+
     def second_moments(self, cells: Cells) -> tuple[Reals, Reals]:
         """The mean product of two scores, and the share of patients who were asked both."""
         moments = np.zeros((2, len(self.tables), len(self.tables)))

@@ -1,6 +1,6 @@
 """Trains the HI-VAEs: first on the draft's virtual patients, for free, then by private steps."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,13 +40,17 @@ class Trainee:
     def hivae(self) -> HiVae:
         return HiVae(self.gradient.questions, self.gradient.latents, self.gradient.weights)
 
-    def decoder(self, rng: np.random.Generator) -> Decoder:
+    def decoder(self, plain: Collection[int], rng: np.random.Generator) -> Decoder:
+        """The questions of the tracks `plain` take their scores from the network unchanged."""
         hivae = self.hivae()
+        rows = [row for row, track in enumerate(self.tracks) if track in plain]
+        for name in ("centre", "spread"):
+            hivae.layers[name].weight.detach()[rows] = 0
         half = rng.standard_normal((max(10_000, 4 * hivae.code_size), hivae.code_size), np.float32)
         codes = np.r_[half, -half]
         slopes = np.linalg.solve(codes.T @ codes, codes.T @ hivae.generate(codes)).T
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
-        return Decoder(self.tracks, hivae.latents, self.gradient.weights, slopes)
+        return Decoder(self.tracks, hivae.latents, hivae.weights(), slopes)
 
 
 def warm_start(
