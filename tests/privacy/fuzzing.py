@@ -11,6 +11,7 @@ import base64
 import copy
 import io
 import json
+import logging
 import random
 import resource
 import signal
@@ -18,12 +19,16 @@ import sys
 import tempfile
 import zipfile
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import safetensors.numpy
 import tomli_w
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from google.protobuf.message import DecodeError
 from privacy_checks import BUDGET, zeros
 
 import fedvambn
@@ -31,8 +36,13 @@ from fedvambn.auditing.attacks import record
 from fedvambn.federation import federate, fit_locally
 from fedvambn_server.protocol.exchange import PlanRefused
 from fedvambn_server.protocol.rounds import Rounds, agree
+from fedvambn_shared.deployment.cards import CoordinatorCard, Proposal
+from fedvambn_shared.deployment.inline import pack, unpack
+from fedvambn_shared.deployment.seal import Seal
+from fedvambn_shared.flower import body_of, instruction, is_signed, reply, sign
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.privacy.messages import Action, Refusal
+from fedvambn_shared.privacy.plan import public_identity
 
 SECONDS = 10
 BYTES = 3 * 2**29  # on top of what the libraries take
@@ -176,8 +186,8 @@ class Targets:
         with self._site() as site:
             plan, statistic = site.plan, zeros(8, 0.01).statistic
 
-        def saying(reply):
-            return SimpleNamespace(ask_all=lambda *_, **__: {"a": reply})
+        def saying(answer):
+            return SimpleNamespace(ask_all=lambda *_, **__: {"a": answer})
 
         for _ in self.cases:
             offer = saying(bent_json(plan.offers[0].to_bytes(), self.rng))
@@ -186,6 +196,44 @@ class Targets:
             yield (lambda rounds=rounds: rounds.ask("test", statistic, 0.5, 1)), False
         for flood in json_floods(b"", b""):
             yield (lambda flood=flood: agree(saying(flood), plan.terms)), True
+
+    def envelopes(self):
+        """As a site takes them off the wire."""
+        key, message = Ed25519PrivateKey.generate(), instruction(Action.SUM, b"body", node=2)
+        sign(message, key)
+        wire = pack(message)[0]
+
+        def attempt(packed):
+            message = unpack(packed)
+            if message is None or not is_signed(message, public_identity(key)):
+                raise fedvambn.FedvambnError("ignored")
+            assert body_of(message) == b"body"
+            pack(reply(message, b""))
+
+        for _ in range(5 * len(self.cases)):
+            with suppress(DecodeError):  # the connection's to report
+                packed = type(wire).FromString(bent_bytes(wire.SerializeToString(), self.rng))
+                yield partial(attempt, packed), False
+
+    def documents(self):
+        key = Ed25519PrivateKey.generate()
+        identity = public_identity(key)
+        with self._site() as site:
+            proposal = Proposal.sign(key, site.plan.terms)
+        self.file.write_bytes(b"a model")
+        card = CoordinatorCard(name="c", identity=identity, address="https://c.example", ca=None)
+        uses = [
+            (proposal, lambda found: found.is_from(identity)),
+            (Seal.sign(key, "name", self.file), Seal.is_genuine),
+            (card, lambda found: found.fingerprint),
+        ]
+
+        def attempt(document, use, content):
+            return lambda: use(type(document).parse(content, "input"))
+
+        for _ in self.cases:
+            document, use = self.rng.choice(uses)
+            yield attempt(document, use, bent_json(document.to_bytes(), self.rng)), False
 
     def studies(self):
         def attempt(content):
@@ -256,12 +304,13 @@ def _send(site, action, body):
 
 
 def main(cases, seed):
+    logging.disable(logging.WARNING)  # of each refusal
     counts = {}
     with tempfile.TemporaryDirectory() as folder:
         targets = Targets(Path(folder), cases, seed)
         taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (taken + BYTES, taken + BYTES))
-        for name in "requests", "plans", "replies", "studies", "models":
+        for name in "requests", "plans", "replies", "envelopes", "documents", "studies", "models":
             counts[name] = Counter(used=0, refused=0)
             for number, (attempt, must_refuse) in enumerate(getattr(targets, name)()):
                 print(name, number, file=sys.stderr)
