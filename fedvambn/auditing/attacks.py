@@ -25,6 +25,7 @@ from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.privacy.messages import Action, Request
 from fedvambn_shared.privacy.plan import Budget
+from fedvambn_shared.simulation.stand_ins import made_up
 from fedvambn_shared.statistics import Sums
 from fedvambn_shared.statistics.lookups import Lookups, Matrix
 from fedvambn_shared.study import Study
@@ -54,17 +55,6 @@ def record(cohort: Cohort, budget: Budget) -> list[Request]:
     return recorder.requests
 
 
-def made_up(study: Study, shape: tuple[float, float], n: int, rng: np.random.Generator) -> Cohort:
-    """Patients whose places in each range follow the beta distribution of this shape."""
-    ends = np.array([np.divide(c.variable.steps, 10**c.variable.decimals) for c in study.columns])
-    places = rng.beta(*shape, (n, len(ends)))
-    values = ends[:, 0] + places * (ends[:, 1] - ends[:, 0])
-    levelled = [bool(column.variable.levels) for column in study.columns]
-    values[:, levelled] = values[:, levelled].round()
-    values[rng.random(values.shape) < 0.05] = np.nan
-    return Cohort(study, values, np.ones((n, len(study.visits)), bool))
-
-
 @dataclass(frozen=True)
 class Coalition:
     budget: Budget
@@ -78,8 +68,8 @@ class Coalition:
         The coordinator asks what a real fit asked, and then starts again until a site refuses.
         """
         rng = np.random.default_rng()
-        requests = record(made_up(study, (4, 4), 2000, rng), self.budget)
-        extremes = made_up(study, (0.05, 0.05), _CANDIDATES, rng)
+        requests = record(made_up(study, 2000, rng, shape=4, gaps=0.05), self.budget)
+        extremes = made_up(study, _CANDIDATES, rng, shape=0.05, gaps=0.05)
         traces = [_trace(requests, extremes[at : at + 1]) for at in range(_CANDIDATES)]
         worst = int(np.argmax([np.linalg.norm(np.concatenate(trace)) for trace in traces]))
         # Enough to stand about ten standard deviations clear of the noise.

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from fedvambn.auditing.attacks import made_up
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.simulation.stand_ins import made_up
 from fedvambn_shared.study import Study
 
 VARIABLES = st.sampled_from(
@@ -44,7 +44,7 @@ def studies(draw):
 
 def hostile_patients(study, rng):
     """Many hold what the reader would have stopped, since the door must not rely on it."""
-    extremes = made_up(study, (0.02, 0.02), 2, rng).values
+    extremes = made_up(study, 2, rng, shape=0.02).values
     wild = [np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324, 0.5, -1]
     everywhere = np.repeat([[np.nan], [1e308]], len(study.columns), axis=1)
     values = np.r_[extremes, everywhere, rng.choice(wild, extremes.shape), extremes[:1]]

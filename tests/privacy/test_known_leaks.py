@@ -121,7 +121,7 @@ def test_sites_with_only_a_header_give_a_finite_model(tmp_path, monkeypatch, cou
     monkeypatch.setattr(door, "draw_noise", lambda size, sigma: next(first, draw(size, sigma)))
     for name in "ab":
         (tmp_path / f"{name}.csv").write_text("id,age,kind\n")
-    fedvambn.fit(STUDY, sorted(tmp_path.iterdir()), epsilon=1, out=tmp_path / "model")
+    fedvambn.fit(STUDY, sorted(tmp_path.iterdir()), epsilon=1, out=tmp_path / "model", notify=print)
     model = fedvambn.load(tmp_path / "model")
     assert model.fitted.released[0] == [count]
     ages = model.sample(100)["age"]

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from privacy_checks import BUDGET, FALSE_ALARM, check_neighbours, sums_before_noise
 from scipy import stats
 
-from fedvambn.auditing.attacks import made_up, record
+from fedvambn.auditing.attacks import record
 from fedvambn_client.privacy.clipping import clipped_sum
 from fedvambn_shared.privacy.accounting import CLIP_STEPS
+from fedvambn_shared.simulation.stand_ins import made_up
 from fedvambn_shared.statistics import Headcount, Statistic
 from fedvambn_shared.statistics.base import most_work
 
@@ -40,7 +41,7 @@ def cheap(requests):
 @given(studies(), st.sampled_from([0, 1, 199]), st.integers(0, 2**32))
 def test_in_any_study_a_patient_stays_within_the_clip(study, patients, seed):
     rng = np.random.default_rng(seed)
-    cohort = made_up(study, (3, 3), 1000, rng)
+    cohort = made_up(study, 1000, rng, gaps=0.05)
     requests = list({(r.stage, r.statistic.kind): r for r in record(cohort, BUDGET)}.values())
     bent = [hostile_request(request, rng) for request in requests]
     moves = check_neighbours(
@@ -62,7 +63,7 @@ def test_every_kind_of_request_stays_within_the_clip(kind, recorded, trial, rng)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_request_states_its_work(kind, recorded, trial):
     """The door sizes its batches by it. Memory that torch holds is not seen here."""
-    cohort = made_up(trial.study, (1, 1), 2000, np.random.default_rng(0))
+    cohort = made_up(trial.study, 2000, np.random.default_rng(0))
     for request in of_kind(recorded, kind):
         work = request.statistic.work(trial.study)
         tracemalloc.start()

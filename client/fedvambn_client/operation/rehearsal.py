@@ -10,6 +10,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.deployment.documents import PRIVATE
 from fedvambn_shared.privacy.messages import Refusal, Refused
 from fedvambn_shared.privacy.plan import Terms
+from fedvambn_shared.simulation.stand_ins import made_up
 
 PATIENTS = 500
 
@@ -23,7 +24,7 @@ class RehearsalSite(Site):
         self._folder, self._database = folder, connect(path)
         if not self._database.execute("PRAGMA user_version").fetchone()[0]:
             self._database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
-        super().__init__(folder.identity, Ledger(self._database, cap=None), made_up)
+        super().__init__(folder.identity, Ledger(self._database, cap=None), _stand_ins)
 
     def offer(self, body: bytes) -> bytes:
         terms = parse(Terms, body)
@@ -39,12 +40,5 @@ class RehearsalSite(Site):
         self._ledger.close()
 
 
-def made_up(terms: Terms) -> Cohort:
-    """Complete patients whose values are drawn independently from the study's public ranges."""
-    study, rng = terms.study, np.random.default_rng(0)
-    values = np.empty((PATIENTS, len(study.columns)))
-    for position, column in enumerate(study.columns):
-        low, high = column.variable.steps
-        steps = np.rint(low + rng.beta(2, 2, PATIENTS) * (high - low))
-        values[:, position] = steps / 10**column.variable.decimals
-    return Cohort(study, values, np.ones((PATIENTS, len(study.visits)), bool))
+def _stand_ins(terms: Terms) -> Cohort:
+    return made_up(terms.study, PATIENTS, np.random.default_rng(0))
