@@ -72,6 +72,8 @@ class Blueprint:
     severity: str | None = None  # the item whose last score drives dropout
     dropout: float = 0.0  # before each later visit, at a score of 0
     skipped: float = 0.0  # the share of later visits that those still in the study miss
+    subtypes: tuple[float, ...] = (1.0,)  # hidden groups, by their shares of the patients
+    apart: float = 0.0  # the spread of their centres in each factor, beside 1 within a group
 
     def study(self) -> Study:
         modules: dict[str, Any] = {}

@@ -21,6 +21,7 @@ class Course:
     values: Floats  # as in a cohort, with nothing missing
     severity: Floats  # the latest score of the blueprint's severity item, at each visit
     edges: frozenset[tuple[str, str]]  # the blocks that each block was computed from
+    subtype: NDArray[np.intp]
 
 
 def unfold(
@@ -36,6 +37,7 @@ def unfold(
     states = {
         name: _State(panel, site, len(blueprint.sites), rng) for name, panel in panels.items()
     }
+    subtype, centres = _plant(blueprint, patients, seed)
     scores: dict[str, Floats] = {}
     latest: dict[str, str] = {}
     edges: set[tuple[str, str]] = set()
@@ -53,7 +55,11 @@ def unfold(
         for link in links:
             caused[:, link.factor] += link.weight * _bent(scores[link.item], link.bend)
             explained[link.factor] += link.weight**2
-        factors = caused + np.sqrt(np.maximum(1 - explained, 0.2)) * state.advance(rng)
+        inborn = state.advance(rng)
+        if panel.role != "treatment":
+            centre = centres[panel.name][subtype]
+            inborn = (inborn + blueprint.apart * centre) / np.hypot(1, blueprint.apart)
+        factors = caused + np.sqrt(np.maximum(1 - explained, 0.2)) * inborn
         elapsed = 1.0 if block.visit is None else block.time / last_visit
         factors[:, 0] += panel.drift * elapsed * state.pace
         if treatment is not None and panel.response:
@@ -75,7 +81,20 @@ def unfold(
             if item.name == blueprint.severity:
                 severity[:, int(block.time) :] = score[:, None]
             scores[item.name], recorded[item.name], values[:, position] = score, value, value
-    return Course(values, severity, frozenset(edges))
+    return Course(values, severity, frozenset(edges), subtype)
+
+
+def _plant(
+    blueprint: Blueprint, patients: int, seed: int
+) -> tuple[NDArray[np.intp], dict[str, Floats]]:
+    """Each patient's subtype, and each module's centres: subtypes by factors."""
+    rng, shares = np.random.default_rng([seed, 4]), np.array(blueprint.subtypes)
+    shares /= shares.sum()
+    centres = {}
+    for panel in blueprint.panels:
+        drawn = rng.normal(size=(len(shares), max(len(item.loadings) for item in panel.items)))
+        centres[panel.name] = drawn - shares @ drawn
+    return rng.choice(len(shares), patients, p=shares), centres
 
 
 class _State:

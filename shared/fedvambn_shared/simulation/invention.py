@@ -30,12 +30,15 @@ def simulate(
     *,
     confounded: bool = False,
     missing: bool = True,
+    subtypes: int = 1,
+    apart: float = 1.5,
 ) -> Trial:
     """Invent a trial and run it. The design does not depend on `patients`.
 
     `modules` and `variables` include the treatment and its one variable, `arm`. `visits=0` gives
     a study without visits. With `confounded`, a baseline variable sways both the arm and the
-    outcome. Without `missing`, every patient is complete.
+    outcome. Without `missing`, every patient is complete. Several `subtypes` are hidden groups of
+    unequal size, whose centres in each factor spread `apart` times as far as a group's patients.
     """
     sizes = (
         ("patients", patients, 1, CELLS // (max(variables, 1) * max(visits, 1))),
@@ -43,6 +46,8 @@ def simulate(
         ("variables", variables, modules, min(limits.VARIABLES, limits.COLUMNS // max(visits, 1))),
         ("visits", visits, 0, limits.VISITS),
         ("sites", sites, 1, 1000),
+        ("subtypes", subtypes, 1, 100),
+        ("apart", apart, 0, 100),
         ("seed", seed, 0, 2**64),
     )
     if problems := [
@@ -53,6 +58,9 @@ def simulate(
         raise FedvambnError(*problems)
     rng = np.random.default_rng([seed, 3])
     blueprint = _invent(rng, modules, variables, visits, sites, confounded)
+    if subtypes > 1:
+        shares = tuple(1 / (number + 2) for number in range(subtypes))
+        blueprint = replace(blueprint, subtypes=shares, apart=apart)
     return run(blueprint if missing else _complete(blueprint), patients, seed)
 
 

@@ -29,6 +29,11 @@ class Truth:
         return self.course.edges
 
     @property
+    def subtypes(self) -> NDArray[np.intp]:
+        """Each patient's hidden group."""
+        return self.course.subtype
+
+    @property
     def module_edges(self) -> frozenset[tuple[str, str]]:
         pairs = ((start.partition("@")[0], end.partition("@")[0]) for start, end in self.edges)
         return frozenset((start, end) for start, end in pairs if start != end)
