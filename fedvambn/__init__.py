@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from fedvambn.auditing.membership import audit_membership as audit_membership
     from fedvambn.checking import check as check
     from fedvambn.demonstration import demo as demo
+    from fedvambn.drafting import draft as draft
     from fedvambn.fitting import fit as fit
     from fedvambn.forecasting import forecast as forecast
     from fedvambn.model import Model as Model
     from fedvambn.model import load as load
+    from fedvambn_client.reading import join as join
     from fedvambn_shared.errors import FedvambnError as FedvambnError
     from fedvambn_shared.simulation import simulate as simulate
     from fedvambn_shared.study import Study as Study
@@ -26,8 +28,10 @@ _HOMES = {
     "audit_membership": "fedvambn.auditing.membership",
     "check": "fedvambn.checking",
     "demo": "fedvambn.demonstration",
+    "draft": "fedvambn.drafting",
     "fit": "fedvambn.fitting",
     "forecast": "fedvambn.forecasting",
+    "join": "fedvambn_client.reading",
     "load": "fedvambn.model",
     "load_study": "fedvambn_shared.study",
     "simulate": "fedvambn_shared.simulation",

@@ -10,7 +10,8 @@ import pandas as pd
 
 from fedvambn.inputs import StudyLike, as_study
 from fedvambn_client.reading import Reading, ReadOptions, Source, read
-from fedvambn_shared.table import places, to_table, write_csv
+from fedvambn_shared.table import places, to_table
+from fedvambn_shared.writing import write_tables
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +37,7 @@ class Checked:
         return table
 
     def variables(self) -> pd.DataFrame:
-        """For each variable, its observed values, and those missing at attended visits."""
+        """For each variable, its values: observed, missing at attended visits, and clipped."""
         return pd.DataFrame(self.summary()["variables"]).set_index("name")
 
     def summary(self) -> dict[str, Any]:
@@ -51,6 +52,7 @@ class Checked:
             values = values[~np.isnan(values)]
             entry: dict[str, Any] = {"name": name, "observed": len(values)}
             entry["missing"] = due - len(values)
+            entry["clipped"] = self.reading.clipped.get(name, 0)
             if levels := study.variables[name].levels:
                 counts = np.bincount(values.astype(np.intp), minlength=len(levels))
                 entry["levels"] = dict(zip(levels, counts.tolist(), strict=True))
@@ -66,8 +68,9 @@ class Checked:
             "notes": list(self.notes),
         }
 
-    def save(self, path: Path | str) -> None:
-        write_csv(self.reading.cohort.study, [self.table], Path(path))
+    def save(self, path: Path | str, wide: bool = False) -> None:
+        """As CSV, TSV, Parquet or Excel, by the ending of `path`."""
+        write_tables(self.reading.cohort.study, [self.table], Path(path), wide)
 
     def __repr__(self) -> str:
         return f"<{self.patients:,} patients, {len(self.notes)} notes: patient data, not private>"

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Unpack
 
 from fedvambn.federation import fit_locally
-from fedvambn.inputs import Data, StudyLike, as_study, labelled, protect_inputs, site_cohorts
+from fedvambn.inputs import (
+    Data,
+    StudyLike,
+    as_study,
+    inputs_of,
+    labelled,
+    protect_inputs,
+    site_cohorts,
+)
 from fedvambn.model import Model
 from fedvambn_client.reading import ReadOptions
 from fedvambn_server.forecast import forecast
@@ -31,7 +39,7 @@ def fit(
 ) -> Model:
     """Fit one model across sites. Repeated fits on the same patients add up their privacy loss.
 
-    `data` is a DataFrame or CSV path, or a list or dict of them with one for each site. With
+    `data` is a DataFrame, path or `join`, or a list or dict of them, one for each site. With
     `split_by`, each value of that column is a site. Site labels count as public.
 
     `out` is checked before anything is spent, and then receives the model. `progress` gets the
@@ -47,7 +55,7 @@ def fit(
         Budget.of(epsilon, delta)
     sources = labelled(data)
     if out is not None:
-        protect_inputs(out, [study, *sources.values()])
+        protect_inputs(out, [study, *(i for s in sources.values() for i in inputs_of(s, options))])
     study = as_study(study)
     with nullcontext() if out is None else atomic_path(Path(out)) as part:
         progress("reading", 0.0)

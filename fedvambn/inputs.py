@@ -1,7 +1,7 @@
 """The forms in which users hand over a study and its sites' data."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, cycle
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,7 +9,9 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from fedvambn_client.reading import Reading, ReadOptions, Source, read
+from fedvambn_client.reading import Joined, Reading, ReadOptions, Source, read
+from fedvambn_client.reading.options import mappings_in
+from fedvambn_client.reading.sources import files_of, listed
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.study import Study, load_study, parse_study
@@ -28,8 +30,8 @@ def labelled(data: Data) -> dict[str, Source]:
     """Each source under its site's label. Labels are public, so they never hold a whole path."""
     if isinstance(data, Mapping):
         return {str(label): source for label, source in data.items()}
-    sources = [data] if isinstance(data, str | PathLike | pd.DataFrame) else list(data)
-    stems = [Path(s).stem for s in sources if not isinstance(s, pd.DataFrame)]
+    sources = [data] if isinstance(data, str | PathLike | pd.DataFrame | Joined) else list(data)
+    stems = [Path(s).stem for s in sources if not isinstance(s, pd.DataFrame | Joined)]
     if len(set(stems)) == len(sources):
         return dict(zip(stems, sources, strict=True))
     return {f"site{number}": source for number, source in enumerate(sources, 1)}
@@ -37,9 +39,16 @@ def labelled(data: Data) -> dict[str, Source]:
 
 def protect_inputs(out: Path | str, inputs: Iterable[object]) -> None:
     """Refuse an output that would replace one of the files that it is made from."""
-    for source in inputs:
-        if isinstance(source, str | PathLike) and Path(source).resolve() == Path(out).resolve():
+    for path in (path for source in inputs for path in files_of(source)):
+        if path.resolve() == Path(out).resolve():
             raise FedvambnError(f"{out} is also an input, and would be lost. Name another file.")
+
+
+def inputs_of(source: Source, options: ReadOptions) -> list[object]:
+    """All that a reading may open: the mappings, the source, and the files listed in its folder."""
+    mappings = mappings_in(options)
+    inside = [path for folder in files_of(source) for m in mappings for path in listed(folder, m)]
+    return [source, *mappings, *inside]
 
 
 def site_cohorts(
@@ -54,7 +63,13 @@ def site_cohorts(
         raise FedvambnError("Give either one table with --split-by, or one table for each site.")
     readings: dict[str, Reading] = {}
     problems: list[str] = []
-    for label, source in sources.items():
+    if len(mappings := mappings_in(options)) not in (1, len(sources)):
+        raise FedvambnError(
+            f"There are {len(mappings)} mappings for {len(sources)} tables. Give one for all, or "
+            "one for each in the same order; an empty file will do where none is needed."
+        )
+    for (label, source), mapping in zip(sources.items(), cycle(mappings)):
+        options["mapping"] = mapping
         site = f"Site {label}: " if len(sources) > 1 and isinstance(source, pd.DataFrame) else ""
         try:
             readings[label] = read(study, source, split_by, **options)

@@ -12,7 +12,8 @@ from fedvambn_shared import model as shared
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.model.file import read_model, write_model
 from fedvambn_shared.study import Study
-from fedvambn_shared.table import to_tables, write_csv
+from fedvambn_shared.table import to_tables, to_wide
+from fedvambn_shared.writing import write_tables
 
 PATIENTS_IN_A_FILE = 100_000_000
 VALUES_IN_MEMORY = 500_000_000
@@ -32,20 +33,23 @@ class Model:
     def private(self) -> bool:
         return self.fitted.privacy.epsilon is not None
 
-    def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
+    def sample(self, n: int, seed: int | None = None, *, wide: bool = False) -> pd.DataFrame:
         """`n` virtual patients, one row per patient and attended visit. Equal seeds repeat."""
         most = VALUES_IN_MEMORY // (len(self.study.variables) * (len(self.study.visits) or 1))
-        _check_draw(n, seed, min(most, PATIENTS_IN_A_FILE), "; `sample_to_csv` can write more")
-        return pd.concat(to_tables(self.fitted.generator.draw(n, seed)), ignore_index=True)
+        _check_draw(n, seed, min(most, PATIENTS_IN_A_FILE), "; `sample_to_file` can write more")
+        table = pd.concat(to_tables(self.fitted.generator.draw(n, seed)), ignore_index=True)
+        return to_wide(self.study, table) if wide else table
 
-    def sample_to_csv(
+    def sample_to_file(
         self,
         path: Path | str,
         n: int,
         seed: int | None = None,
         progress: Callable[[str, float], None] = lambda stage, done: None,
+        *,
+        wide: bool = False,
     ) -> None:
-        """Write what `sample` returns, in memory that does not grow with `n`."""
+        """Write what `sample` returns, in flat memory: as CSV, TSV, Parquet or Excel."""
         _check_draw(n, seed, PATIENTS_IN_A_FILE)
 
         def tables() -> Iterator[pd.DataFrame]:
@@ -53,7 +57,7 @@ class Model:
                 yield table
                 progress("sampling", table[self.study.patient].to_numpy().max(initial=0) / n)
 
-        write_csv(self.study, tables(), Path(path))
+        write_tables(self.study, tables(), Path(path), wide)
 
     def save(self, path: Path | str) -> None:
         write_model(self.fitted, Path(path))

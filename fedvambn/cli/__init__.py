@@ -14,6 +14,7 @@ from fedvambn_shared.errors import FedvambnError
 # Pretty tracebacks would print local variables, and those hold patients' values.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(data.draft)
 app.command()(data.check)
 app.command()(forecasting.forecast)
 app.command()(models.fit)

@@ -30,6 +30,7 @@ def audit(
     ] = None,
     confidence: Annotated[float, Option(help="Of the bounds or intervals.")] = 0.95,
     as_json: options.AsJson = False,
+    mapping: options.Map = None,
     missing: options.Missing = None,
     clip: options.Clip = None,
     decimal: options.Decimal = None,
@@ -37,7 +38,7 @@ def audit(
 ) -> None:
     """Attack the installed code, or a model, to test the privacy claim. Spends no privacy."""
     if model and members and others and epsilon is None and study is None:
-        how = options.read_options(missing, clip, decimal, encoding)
+        how = options.read_options(missing, clip, decimal, encoding, mapping)
         found = fedvambn.audit_membership(model, members, others, confidence=confidence, **how)
         if as_json:
             show_json(found.to_dict("records"))

@@ -12,7 +12,7 @@ from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
 
 def fit(
     study: options.StudyFile,
-    data: Annotated[list[Path], Argument(help="One table (CSV) for each site.")],
+    data: Annotated[list[Path], Argument(help="One table, or folder of tables, for each site.")],
     out: Annotated[Path, Option(help="Where to write the model.")],
     epsilon: Annotated[float | None, Option(help="The privacy budget of the whole fit.")] = None,
     delta: Annotated[float, Option(help="Keep it well below 1 / patients.")] = 1e-5,
@@ -23,6 +23,7 @@ def fit(
         str | None, Option(metavar="COLUMN", help="Each of its values is a site, and is public.")
     ] = None,
     as_json: options.AsJson = False,
+    mapping: options.Map = None,
     missing: options.Missing = None,
     clip: options.Clip = None,
     decimal: options.Decimal = None,
@@ -40,7 +41,7 @@ def fit(
             out=out,
             progress=progress,
             notify=tell,
-            **options.read_options(missing, clip, decimal, encoding),
+            **options.read_options(missing, clip, decimal, encoding, mapping),
         )
     if as_json:
         show_json(model.inspect())
@@ -55,8 +56,9 @@ def fit(
 def sample(
     model: options.ModelFile,
     n: Annotated[int, Option("-n", "--patients", help="How many virtual patients.")],
-    out: Annotated[Path, Option(help="Where to write them (CSV).")],
+    out: Annotated[Path, Option(help="Where to write them: .csv, .tsv, .parquet or .xlsx.")],
     seed: Annotated[int | None, Option(help="The same seed gives the same patients.")] = None,
+    wide: options.Wide = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Draw virtual patients from a model. Spends no privacy."""
@@ -65,7 +67,7 @@ def sample(
     protect_inputs(out, [model])
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
-        loaded.sample_to_csv(out, n, seed, progress)
+        loaded.sample_to_file(out, n, seed, progress, wide=wide)
     if as_json:
         show_json({"out": str(out), "patients": n, "seed": seed, "private": loaded.private})
     else:

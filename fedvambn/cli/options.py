@@ -13,6 +13,16 @@ _READING = "How to read the data"
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study file (TOML).")]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file, or its address.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Wide = Annotated[bool, Option("--wide", help="Write one row per patient, with NAME@VISIT columns.")]
+Map = Annotated[
+    list[Path] | None,
+    Option(
+        "--map",
+        metavar="FILE",
+        help="The site's own names, codes, units and filters (TOML). In a fit, one for each site.",
+        rich_help_panel=_READING,
+    ),
+]
 Missing = Annotated[
     list[str] | None,
     Option(
@@ -36,5 +46,13 @@ Decimal = Annotated[
 Encoding = Annotated[str, Option(metavar="NAME", help="Such as cp1252.", rich_help_panel=_READING)]
 
 
-def read_options(missing: Missing, clip: Clip, decimal: Decimal, encoding: str) -> "ReadOptions":
-    return {"missing": missing or (), "clip": clip or (), "decimal": decimal, "encoding": encoding}
+def read_options(
+    missing: Missing, clip: Clip, decimal: Decimal, encoding: str, mapping: Map = None
+) -> "ReadOptions":
+    return {
+        "mapping": mapping,
+        "missing": missing or (),
+        "clip": clip or (),
+        "decimal": decimal,
+        "encoding": encoding,
+    }

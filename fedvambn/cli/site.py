@@ -66,6 +66,7 @@ def approve(
     yes: Annotated[bool, Option("--yes", help="Approve without asking.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only check, and show the page.")] = False,
     folder: Folder = _HERE,
+    mapping: options.Map = None,
     missing: options.Missing = None,
     clip: options.Clip = None,
     decimal: options.Decimal = None,
@@ -76,7 +77,7 @@ def approve(
     from fedvambn.cli.approval import show_review
 
     review = site.review(
-        folder, plan, data, **options.read_options(missing, clip, decimal, encoding)
+        folder, plan, data, **options.read_options(missing, clip, decimal, encoding, mapping)
     )
     show_review(review)
     for note in review.reading.notes:  # they may quote values, so they are not part of the page

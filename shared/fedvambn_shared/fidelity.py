@@ -13,7 +13,8 @@ Floats = NDArray[np.float64]
 
 FEWEST_PAIRS = 30  # a real correlation from fewer patients is too unsure to be scored
 _QUINTILES = (0.2, 0.4, 0.6, 0.8)
-_CHUNK = 4096  # patients; float32 counts them exactly
+_CHUNK = 1024  # patients; float32 counts them exactly
+_BAND = 16_000_000  # entries of two-way tables that are held at once
 
 
 def errors(real: Cohort, virtual: Cohort) -> dict[str, float]:
@@ -135,7 +136,7 @@ def _correlations(columns: list[_Tally], fewest: int) -> Floats:
 
 
 def _pairs(real: list[_Tally], virtual: list[_Tally]) -> float:
-    """All two-way tables at once, as the cross-products of every cell's indicator."""
+    """All two-way tables, as the cross-products of every cell's indicator, a band at a time."""
     cuts = []
     for column in real:
         if column.variable.levels:
@@ -144,21 +145,21 @@ def _pairs(real: list[_Tally], virtual: list[_Tally]) -> float:
             ordered = np.repeat(column.distinct, column.counts)
             cuts.append(np.unique(np.quantile(ordered, _QUINTILES, method="lower")))
     sizes = [len(points) + 2 for points in cuts]  # the last cell holds the missing values
-    starts = np.cumsum([0, *sizes[:-1]])
     owner = np.repeat(np.arange(len(cuts)), sizes)
-    difference = np.zeros((len(owner), len(owner)))
-    for sign, columns in ((1, real), (-1, virtual)):
-        cells = np.array(
-            [
-                start + np.append(np.searchsorted(points, c.distinct), len(points) + 1)[c.place]
-                for c, points, start in zip(columns, cuts, starts, strict=True)
-            ]
-        )
-        patients = cells.shape[1]
-        for first in range(0, patients, _CHUNK):
-            chunk = cells[:, first : first + _CHUNK].T
-            marks = np.zeros((len(chunk), len(owner)), np.float32)
-            np.put_along_axis(marks, chunk, 1.0, axis=1)
-            difference += (marks.T @ marks) * np.float64(sign / patients)
-    total = np.abs(difference).sum(where=owner[:, None] < owner)
+    cohorts = []
+    for columns in (real, virtual):
+        marks = []
+        for c, points, size in zip(columns, cuts, sizes, strict=True):
+            cell = np.append(np.searchsorted(points, c.distinct), size - 1)[c.place]
+            marks.append(cell == np.arange(size)[:, None])
+        cohorts.append(np.concatenate(marks))
+    total, height = 0.0, max(_BAND // len(owner), 1)
+    for top in range(0, len(owner), height):
+        difference = np.zeros((len(owner[top : top + height]), len(owner) - top))
+        for sign, marked in zip((1, -1), cohorts, strict=True):
+            patients = marked.shape[1]
+            for first in range(0, patients, _CHUNK):
+                chunk = marked[top:, first : first + _CHUNK].astype(np.float32)
+                difference += (chunk[:height] @ chunk.T) * np.float64(sign / patients)
+        total += np.abs(difference).sum(where=owner[top : top + height, None] < owner[top:])
     return float(total / np.float64(len(cuts) * (len(cuts) - 1)))

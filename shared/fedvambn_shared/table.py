@@ -61,14 +61,44 @@ def to_tables(cohorts: Iterable[Cohort]) -> Iterable[pd.DataFrame]:
         first_id += len(cohort)
 
 
-def write_csv(study: Study, tables: Iterable[pd.DataFrame], path: Path) -> None:
+def to_wide(study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """One row per patient, with a column `name@visit` for each repeated measurement.
+
+    Columns that are not the study's, such as the number of a draw, tell rows apart like the id.
+    """
+    if study.visit is None:
+        return table
+    keys = [name for name in table.columns if name != study.visit and name not in study.variables]
+    row = table.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
+    first = np.unique(row, return_index=True)[1]
+    rows_at: dict[str | None, NDArray[np.intp]] = {None: first}
+    for visit in study.visits:
+        there = np.flatnonzero(table[study.visit] == visit)
+        rows_at[visit] = np.full(len(first), -1)
+        rows_at[visit][row[there]] = there
+    wide = {name: table[name].array.take(first) for name in keys}
+    for column in study.columns:
+        if column.name in table.columns:
+            values = table[column.name].array
+            wide[column.label] = values.take(rows_at[column.visit], allow_fill=True)
+    return pd.DataFrame(wide)
+
+
+def decimals_of(study: Study) -> dict[str, int]:
+    """By the name of a column, long or wide."""
+    return {key: c.variable.decimals for c in study.columns for key in (c.name, c.label)}
+
+
+def write_csv(
+    study: Study, tables: Iterable[pd.DataFrame], path: Path, separator: str = ","
+) -> None:
     """Write tables with equal columns as one file, holding one table at a time.
 
     Numbers get their declared decimals and no exponent; missing values are empty.
     """
-    decimals = {name: variable.decimals for name, variable in study.variables.items()}
+    decimals = decimals_of(study)
     with atomic_path(path) as part, part.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         for number, table in enumerate(tables):
             if number == 0:
                 writer.writerow(table.columns)

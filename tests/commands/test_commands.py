@@ -89,7 +89,7 @@ def test_each_file_is_a_site_and_a_model_without_privacy_says_so(run):
         ("fit study.toml data.csv --epsilon 1 --out .", "folder"),
         ("fit study.toml data.csv --epsilon 1 --out data.csv", "also an input"),
         ("fit study.toml data.csv data.csv --epsilon 1 --out m", "share 300 patients"),
-        ("fit study.toml data.csv --epsilon 1 --split-by sites --out m", "If 'site' is it"),
+        ("fit study.toml data.csv --epsilon 1 --split-by sites --out m", "Did you mean 'site'"),
         ("fit study.toml data.csv --epsilon 1 --missing amr=9 --out m", "Did you mean 'arm'"),
         ("fit study.toml absent.csv --epsilon 1 --out m", "Cannot read absent.csv"),
         ("fit data.csv study.toml --epsilon 1 --out m", "not a study file"),

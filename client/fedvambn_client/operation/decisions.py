@@ -52,6 +52,8 @@ def review(
         unconfirmed = site.unconfirmed(terms, [card.member for card in folder.confirmed()])
     assert terms.budget is not None  # a ledger with a cap has no room for such a plan
     source = folder.path / folder.settings.data if data is None else data
+    if not options.get("mapping") and folder.settings.mapping is not None:
+        options["mapping"] = folder.path / "site.toml"
     reading = read(terms.study, source, **options)
     name = str(source) if isinstance(source, str | Path) else "a table in memory"
     return Review(folder, terms, terms.budget, name, reading, tuple(unconfirmed), committed)

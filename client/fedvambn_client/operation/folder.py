@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -43,6 +43,7 @@ class Settings(Document):
     data: str
     cap: Cap
     coordinator: Coordinator
+    mapping: dict[str, Any] | None = None  # checked against each plan's study, by the reader
 
 
 @dataclass(frozen=True)

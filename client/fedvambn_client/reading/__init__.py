@@ -1,10 +1,21 @@
-"""A site's long table, checked against the study and turned into a cohort.
+"""A site's tables, checked against the study and turned into a cohort.
 
 Problems and notes quote patients' values. They are for the site's operator and never leave it.
 """
 
+from fedvambn_client.reading.mapping import SiteMapping
 from fedvambn_client.reading.options import ReadOptions
 from fedvambn_client.reading.reader import Reading, read, read_cohort, read_sites
-from fedvambn_client.reading.sheet import Source
+from fedvambn_client.reading.sources import Joined, Source, join
 
-__all__ = ["ReadOptions", "Reading", "Source", "read", "read_cohort", "read_sites"]
+__all__ = [
+    "Joined",
+    "ReadOptions",
+    "Reading",
+    "SiteMapping",
+    "Source",
+    "join",
+    "read",
+    "read_cohort",
+    "read_sites",
+]

@@ -4,8 +4,9 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -54,17 +55,27 @@ def meaning(text: str) -> str | float:
     return next((v for mark in ".," if not math.isnan(v := number(text, mark))), text)
 
 
+def text_of(cell: object) -> str:
+    """Many formats store every number as a float, but the id 7 is not '7.0'."""
+    if isinstance(cell, float) and (cell.is_integer() or abs(cell) < SAS_ZERO):
+        return str(int(cell))
+    return str(cell)
+
+
 @dataclass(frozen=True)
 class Texts:
     """A column as its distinct texts, and each row's position among them."""
 
     distinct: list[str]
     index: Rows
+    cells: list[object]  # as they were stored
 
     @classmethod
     def of(cls, column: pd.Series) -> "Texts":
         index, distinct = pd.factorize(column, size_hint=1024)  # a small table stays in the cache
-        return cls([*map(str, distinct.tolist()), ""], index)  # pandas numbers its own blanks -1
+        cells = distinct.tolist()
+        texts = cells if set(map(type, cells)) <= {str} else map(text_of, cells)
+        return cls([*texts, ""], index, cells)  # pandas numbers its own blanks -1
 
     def spread(self, values: Iterable[float]) -> Floats:
         return np.fromiter(values, float, len(self.distinct))[self.index]
@@ -85,38 +96,75 @@ def read_labels(column: pd.Series) -> tuple[Rows, NDArray[np.object_]]:
     Only outer spaces are ignored, so that '007' and '7' stay apart.
     """
     texts = Texts.of(column)
-    labels = np.array([text.strip() for text in texts.distinct], object)
-    labels[[label.lower() in BLANKS for label in labels.tolist()]] = None
-    if labels[:-1].tolist() == texts.distinct[:-1]:
+    stripped = list(map(str.strip, texts.distinct))
+    labels = np.array(stripped, object)
+    plain = stripped[:-1] == texts.cells
+    if plain and BLANKS.isdisjoint(map(str.lower, stripped[:-1])):
         return texts.index, labels[:-1]
+    labels[[label.lower() in BLANKS for label in stripped]] = None
     index, distinct = pd.factorize(labels)
     return index[texts.index], distinct
+
+
+class Levels:
+    """Finds a text among a variable's levels and their other spellings."""
+
+    def __init__(self, levels: Sequence[str], spellings: Mapping[str, Sequence[str]]) -> None:
+        self.names = levels
+        # Where 1 stands for the level 0, a 0 in the table is a fault and not that level.
+        own = {
+            level: at
+            for at, level in enumerate(levels)
+            if level not in spellings or isinstance(meaning(level), str)
+        }
+        meanings = Counter(map(meaning, own))
+        self._exact: dict[str, float] = dict(own)
+        self._loose: dict[str | float, float] = dict.fromkeys(BLANKS, math.nan)
+        self._loose |= {
+            meaning(t): at if meanings[meaning(t)] == 1 else -1 for t, at in own.items()
+        }
+        for level, texts in spellings.items():
+            self._set(texts, levels.index(level))
+
+    def _set(self, texts: Iterable[str], value: float) -> None:
+        for text in texts:
+            self._exact[text.strip()] = self._loose[meaning(text)] = value
+
+    def declare_missing(self, codes: Iterable[str]) -> None:
+        self._set(codes, math.nan)
+
+    def find(self, text: str) -> float:
+        """The level's position; NaN for a missing value, and -1 for an unknown one."""
+        return self._exact.get(text.strip(), self._loose.get(meaning(text), -1))
 
 
 def read_levels(
     column: pd.Series,
     name: str,
-    levels: Sequence[str],
-    codes: Sequence[str],
+    levels: Levels,
+    value_labels: Mapping[float | str, str],
     findings: Findings,
     what: str = "level",
 ) -> Floats:
     """Each row's position in `levels`; NaN where it is missing, -1 where it is faulty."""
-    meanings = Counter(map(meaning, levels))
-    loose: dict[str | float, float] = {blank: math.nan for blank in BLANKS}
-    for position, level in enumerate(levels):
-        loose[meaning(level)] = position if meanings[meaning(level)] == 1 else -1
-    exact: dict[str, float] = {level: position for position, level in enumerate(levels)}
-    for code in codes:
-        exact[code.strip()] = loose[meaning(code)] = math.nan
     texts = Texts.of(column)
-    values = [exact.get(text.strip(), loose.get(meaning(text), -1)) for text in texts.distinct]
+    values = list(map(levels.find, texts.distinct))
+    if value_labels:
+        # SPSS and Stata hold codes and their labels, and the study may declare either.
+        labels = {text_of(code): label for code, label in value_labels.items()}
+        named = replace(texts, distinct=[labels.get(text, text) for text in texts.distinct])
+        by_label = [
+            value if math.isnan(value) else levels.find(text)
+            for value, text in zip(values, named.distinct, strict=True)
+        ]
+        if by_label.count(-1) <= values.count(-1):
+            texts, values = named, by_label
     texts.report(
         [value == -1 for value in values],
         name,
         findings,
         lambda text: (
-            f"is no {what} of the study. {suggestion(text, levels)} Correct it"
+            f"is no {what} of the study. {suggestion(text, levels.names)} Correct it, map it"
             + (f", or declare it with --missing {quoted(f'{name}={text}')}." * (what == "level"))
             + (", or remove the row." * (what != "level"))
         ),
@@ -134,7 +182,7 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     for column in columns:
         if holds_numbers(column):
             continue
-        for text in map(folded, Texts.of(column).distinct):
+        for text in (folded(cell) for cell in Texts.of(column).cells if isinstance(cell, str)):
             if len(marks := [mark for mark in ".," if _NUMBER[mark].fullmatch(text)]) == 1:
                 shown.update(marks)
     return shown.pop() if len(shown) == 1 else None
@@ -147,11 +195,16 @@ def read_numbers(
     blanks = BLANKS | set(map(folded, codes))
     if holds_numbers(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
+        if column.dtype.kind != "f":
+            return values
         values[(values < SAS_ZERO) & (values > -SAS_ZERO)] = 0.0
     else:
         texts = Texts.of(column)
         plain = list(map(folded, texts.distinct))
         readings = np.array([[number(text, m) for text in plain] for m in mark or ".,"])
+        for at, cell in enumerate(texts.cells):
+            if isinstance(cell, float | Decimal):  # a workbook mixes true numbers with text
+                readings[:, at] = float(cell)
         least, most = np.fmin.reduce(readings), np.fmax.reduce(readings)
         texts.report(
             [math.isnan(v) and text not in blanks for v, text in zip(least, plain, strict=True)],

@@ -11,15 +11,21 @@ from fedvambn_shared.errors import FedvambnError
 Rows = NDArray[np.intp]
 
 _ROWS_SHOWN = 5
-_KINDS_SHOWN = 5
+_KINDS_SHOWN = 20
 
 
 @dataclass
 class Findings:
     source: str
-    first_row: int  # what the user calls the table's first row of data
+    first_row: int = 1  # what the user calls the table's first row of data
+    kept: Rows | None = None  # where the rows stood before some were filtered out
+    titles: dict[str, str] = field(default_factory=dict)  # the table's names for variables
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def general(self, text: str) -> None:
+        """A problem of the whole table."""
+        self.problems.append(f"{self.source} {text}")
 
     def problem(self, rows: Rows, column: str | None, text: str) -> None:
         if len(rows):
@@ -41,10 +47,11 @@ class Findings:
 
     def stop_on_problems(self) -> None:
         if self.problems:
-            raise FedvambnError(*self.problems)
+            raise FedvambnError(*dict.fromkeys(self.problems))
 
     def _placed(self, rows: Rows, column: str | None, text: str) -> str:
-        shown = ", ".join(str(row + self.first_row) for row in rows[:_ROWS_SHOWN])
+        first = rows[:_ROWS_SHOWN] if self.kept is None else self.kept[rows[:_ROWS_SHOWN]]
+        shown = ", ".join(str(row + self.first_row) for row in first)
         more = f" and {len(rows) - _ROWS_SHOWN:,} more" if len(rows) > _ROWS_SHOWN else ""
-        where = "" if column is None else f", column {column}"
+        where = "" if column is None else f", column {self.titles.get(column, column)}"
         return f"{self.source}, row{'s' * (len(rows) > 1)} {shown}{more}{where}: {text}"

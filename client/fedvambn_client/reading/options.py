@@ -1,45 +1,43 @@
-"""What a site can declare about its own file."""
+"""What a site can declare about its own data, in options or in its mapping."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypedDict
 
+from fedvambn_client.reading.mapping import MappingLike, SiteMapping, load_mapping
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study
 
 
 class ReadOptions(TypedDict, total=False):
+    mapping: MappingLike | Sequence[MappingLike] | None  # in a fit, there may be one for each site
     missing: Sequence[str | float]  # codes for a missing value: '999', or 'age,weight=999'
     clip: Sequence[str]  # variables whose values outside the range are all real
     decimal: str | None  # '.' or ',', for a file whose numbers do not show which
-    encoding: str
+    encoding: str | None
 
 
-@dataclass(frozen=True)
-class Declared:
-    """`ReadOptions`, checked against a study."""
-
-    codes_everywhere: tuple[str, ...]
-    codes_of: dict[str, list[str]]
-    clip: frozenset[str]
-    decimal: str | None
-    encoding: str
-
-    def codes(self, name: str) -> list[str]:
-        return [*self.codes_everywhere, *self.codes_of.get(name, ())]
+def mappings_in(options: ReadOptions) -> list[MappingLike | None]:
+    """At least one, though that may be None."""
+    given = options.get("mapping")
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        return [*given] or [None]
+    return [given]
 
 
-def declare(study: Study, options: ReadOptions) -> Declared:
-    everywhere = []
-    codes_of: dict[str, list[str]] = {}
+def declare(study: Study, options: ReadOptions) -> SiteMapping:
+    """The mapping, with the other options added to it."""
+    if len(given := mappings_in(options)) > 1:
+        raise FedvambnError(f"There are {len(given)} mappings for one site. Give one.")
+    mapping = load_mapping(study, given[0])
+    everywhere, missing_in = list(mapping.missing), dict(mapping.missing_in)
     for entry in _listed(options.get("missing", ())):
         names, _, code = entry.rpartition("=")
         if not names:
             everywhere.append(code)
             continue
-        for name in [names] if names in study.variables else names.split(","):
-            codes_of.setdefault(name.strip(), []).append(code)
+        for name in map(str.strip, [names] if names in study.variables else names.split(",")):
+            missing_in[name] = (*missing_in.get(name, ()), code)
     clip, decimal = _listed(options.get("clip", ())), options.get("decimal")
     known = ReadOptions.__annotations__
     problems = [
@@ -49,7 +47,7 @@ def declare(study: Study, options: ReadOptions) -> Declared:
     ]
     problems += [
         f"--{option}: the study has no variable {quoted(name)}. {suggestion(name, study.variables)}"
-        for option, names in (("missing", list(codes_of)), ("clip", clip))
+        for option, names in (("missing", list(missing_in)), ("clip", clip))
         for name in names
         if name not in study.variables
     ]
@@ -57,8 +55,14 @@ def declare(study: Study, options: ReadOptions) -> Declared:
         problems.append(f"--decimal: {quoted(decimal)} is no decimal mark. Give '.' or ','.")
     if problems:
         raise FedvambnError(*problems)
-    encoding = options.get("encoding", "utf-8")
-    return Declared(tuple(everywhere), codes_of, frozenset(clip), decimal, encoding)
+    added = {
+        "missing": tuple(everywhere),
+        "missing_in": missing_in,
+        "clip": (*mapping.clip, *clip),
+        "decimal": decimal or mapping.decimal,
+        "encoding": mapping.encoding or options.get("encoding"),
+    }
+    return mapping.model_copy(update=added)
 
 
 def _listed(given: Iterable[object] | float) -> list[str]:

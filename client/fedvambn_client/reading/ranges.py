@@ -1,6 +1,7 @@
 """Numbers outside their range: a few extreme patients are clipped, all else stops the site."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,19 +17,19 @@ _NEAR = 0.15  # of the range's width
 def check_range(
     values: Floats,
     rows: Rows,
-    sites: Rows,
+    sites_of: Callable[[], Rows],
     name: str,
     bounds: tuple[float, float],
     all_real: bool,
     findings: Findings,
-) -> None:
-    """Report on one variable's observed `values`, which come from `rows` and `sites`."""
+) -> Rows:
+    """Report on one variable's observed `values`, and return where they are outside `bounds`."""
     low, high = bounds
-    span = f"the range {low:.15g} to {high:.15g}"
+    span = f"the range {low:.12g} to {high:.12g}"
     _note_codes_inside(values, rows, name, high, findings)
     outside = (values < low) | (values > high)
     if not outside.any():
-        return
+        return np.zeros(0, np.intp)
     if not all_real:
         otherwise = f"If the values are real, widen the range or give --clip {name}."
         for code in _codes(values, outside, low, high):
@@ -39,6 +40,7 @@ def check_range(
                 f"If it is, give --missing '{name}={code:.15g}'. {otherwise}",
             )
             outside &= values != code
+        sites = sites_of()
         counts = np.bincount(sites, outside)
         off = outside & ((counts > 1) & (counts > _MOST_OUTSIDE * np.bincount(sites)))[sites]
         if off.any():
@@ -46,10 +48,12 @@ def check_range(
                 rows[off],
                 name,
                 f"over a quarter of a site's values are outside {span}, such as "
-                f"{values[off][0]:.15g}. Convert them to the study's unit. {otherwise}",
+                f"{values[off][0]:.15g}. Convert them to the study's unit, or give a "
+                f"factor in the mapping. {otherwise}",
             )
     if outside.any():
         findings.note(rows[outside], name, f"clipped to {span}, as {values[outside][0]:.15g} was.")
+    return np.flatnonzero(outside)
 
 
 def _codes(values: Floats, outside: np.ndarray, low: float, high: float) -> list[float]:

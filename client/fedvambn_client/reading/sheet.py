@@ -1,175 +1,166 @@
-"""From a CSV file or a DataFrame to the study's columns, with their cells still uninterpreted."""
+"""One table of a site: its columns located, and its rows filtered."""
 
-import csv
-import io
-import os
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TextIO
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from fedvambn_client.reading.cells import BLANKS, Texts, folded, meaning
+from fedvambn_client.reading.cells import BLANKS, Texts, meaning
+from fedvambn_client.reading.columns import Columns
 from fedvambn_client.reading.findings import Findings
-from fedvambn_client.reading.options import Declared
+from fedvambn_client.reading.formats import read_table
+from fedvambn_client.reading.mapping import Condition, SiteMapping, TableEntry
+from fedvambn_client.reading.sources import Part, Source, parts_of
+from fedvambn_client.reading.stored import Stored
 from fedvambn_shared.errors import FedvambnError
-from fedvambn_shared.spelling import nearest, quoted
+from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study
 
-Source = Path | str | pd.DataFrame
-
-FILE_BYTES = 2_000_000_000
-_HEADER_WITHIN = 100  # lines
-_HEADER_LENGTH = 2_000_000
-_SEPARATORS = ",;\t|"
+_LISTED = 50  # absent columns that get a hint of their own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sheet:
-    columns: dict[str, pd.Series]
-    decimal: str | None  # None where only the numbers themselves can tell
-    findings: Findings
+    rules: TableEntry
+    columns: Columns
+    stored: Stored
+    filtered: pd.Series  # the ids on the rows that the filters removed
+
+    @property
+    def findings(self) -> Findings:
+        return self.stored.findings
+
+    def key(self, role: str) -> tuple[pd.Series, str]:
+        """The column of ids, visits, sites, days, dates or starts, and its title."""
+        position = self.columns.keys[role]
+        return self.stored.columns[position], self.columns.header[position]
 
 
-def load_sheet(study: Study, source: Source, split_by: str | None, declared: Declared) -> Sheet:
-    keys = [key for key in (study.patient, study.visit, split_by) if key is not None]
-    wanted = list(dict.fromkeys([*keys, *study.variables]))
-    if isinstance(source, pd.DataFrame):
-        if study.patient in source.index.names and study.patient not in source.columns:
-            source = source.reset_index()
-        at = _locate(wanted, [str(name) for name in source.columns], "The table")
-        columns = {name: source.iloc[:, position] for name, position in at.items()}
-        return Sheet(columns, declared.decimal, Findings("The table", first_row=0))
-    # Categories are faster than text, but pandas would turn a category '01' into the number 1.
-    levels = {study.visit: study.visits} | {n: v.levels for n, v in study.variables.items()}
-    types = dict.fromkeys(wanted, "object")
-    for name in (name for name in wanted if name in levels and name != split_by):
-        if not levels[name]:
-            types[name] = "number"
-        elif all(isinstance(meaning(level), str) for level in levels[name]):
-            types[name] = "category"
-    try:
-        with open(source, encoding=declared.encoding) as file, warnings.catch_warnings():
-            # pandas only warns when it drops the surplus cells of the first row.
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            if os.fstat(file.fileno()).st_size > FILE_BYTES:
-                raise FedvambnError(
-                    f"{source} is over the limit of {FILE_BYTES:,} bytes. "
-                    "Leave out the columns that the study does not use."
-                )
-            return _read_csv(file, str(source), types, declared.decimal)
-    except OSError as error:
-        raise FedvambnError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
-    except UnicodeError as error:
-        raise FedvambnError(
-            f"{source} is not {declared.encoding} text. Save it as CSV in UTF-8, "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from error
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        raise FedvambnError(
-            f"{source} has a row with too many cells or an unclosed quote (counting from below "
-            f"the header: {str(error).strip()}). Put quotes around cells that hold the separator."
-        ) from error
-    except LookupError as error:
-        raise FedvambnError(f"--encoding: {error}. Name one such as utf-8 or cp1252.") from error
+def load_sheets(
+    study: Study,
+    source: Source,
+    split_by: str | None,
+    mapping: SiteMapping,
+    partial: bool,
+    log: Findings,
+) -> list[Sheet]:
+    """A table that cannot be read at all stops the reading. Other problems go to `log`."""
+    absent = set(mapping.absent)
+    absent.update(column.name for column in study.columns if column.module in mapping.absent)
+    # A variable that some tables name as theirs is taken from those alone.
+    claimed = {name for entry in mapping.tables for name in entry.columns}
+    sheets, fatal = [], list[str]()
+    for part in parts_of(source, mapping):
+        skipped = absent | (claimed - part.entry.columns.keys())
+        try:
+            sheets.append(_load(study, part, mapping, split_by, skipped, log))
+        except FedvambnError as error:
+            fatal += error.problems
+    if fatal:
+        raise FedvambnError(*fatal, *log.problems)
+    log.problems += _lacking(study, sheets, split_by, None if partial else absent)
+    return sheets
 
 
-def _read_csv(file: TextIO, source: str, types: dict[str, str], decimal: str | None) -> Sheet:
-    wanted = list(types)
-    line, separator, header = _find_header(file, wanted, source)
-    at = _locate(wanted, header, source)
-    if decimal is None and separator == ",":
-        decimal = "."
-    # The parser's own numbers are the fastest, but only the text shows what '1.000' means.
-    parsed = [at[name] for name in wanted if types[name] == "number" and decimal == "."]
-    dtype: dict[Any, Any] = {len(header): "category"} | {
-        at[name]: "object" if kind == "number" else kind
-        for name, kind in types.items()
-        if at[name] not in parsed
-    }
-    blanks: dict[Any, list[str]] = {i: [*BLANKS, *map(str.upper, BLANKS)] for i in parsed}
-    body = file.read().encode()
-    table = pd.read_csv(
-        io.BytesIO(body),
-        sep=separator,
-        names=range(len(header) + 1),  # the extra one catches rows whose cells have slipped
-        index_col=False,
-        dtype=dtype,
-        keep_default_na=False,
-        na_values=blanks,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    findings = Findings(source, first_row=line + 1)
-    surplus = Texts.of(table[len(header)])
-    findings.problem(
-        np.flatnonzero(surplus.spread(len(text.strip()) for text in surplus.distinct)),
-        None,
-        f"more cells than the header has. Put quotes around cells that hold {separator!r}.",
-    )
-    # pandas pads a short row with blanks, which would hide a lost cell or a file cut off.
-    separators = np.count_nonzero(np.frombuffer(body, np.uint8) == ord(separator))
-    if separators != len(table) * (len(header) - 1):
-        named = max(position for position, name in enumerate(header) if name.strip())
-        lines = io.TextIOWrapper(io.BytesIO(body), "utf-8")
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        findings.problem(
-            np.flatnonzero([len(row) <= named and any(map(str.strip, row)) for row in rows]),
-            None,
-            "fewer cells than the header has. Complete the row, or remove it.",
-        )
-    return Sheet({name: table[position] for name, position in at.items()}, decimal, findings)
+def _load(
+    study: Study,
+    part: Part,
+    mapping: SiteMapping,
+    split_by: str | None,
+    skipped: Collection[str],
+    log: Findings,
+) -> Sheet:
+    rules = mapping.rules_of(part.entry)
+    columns = Columns(study, rules, split_by, skipped)
+    findings = replace(log, source=part.name)
+    stored = read_table(part.table, rules, columns, findings)
+    for name in (part.entry.keep | part.entry.drop).keys() - columns.filters.keys():
+        findings.general(f"has no column {quoted(name)} to filter by. Mend the mapping.")
+    ids = stored.columns[columns.keys["id"]]
+    kept = np.ones(len(ids), bool)
+    for wanted, conditions in ((True, rules.keep), (False, rules.drop)):
+        for name in conditions.keys() & columns.filters.keys():
+            kept &= _meets(stored, columns.filters[name], name, conditions[name]) == wanted
+    if kept.all():
+        return Sheet(rules, columns, stored, ids[:0])
+    if not kept.any():
+        findings.general("has no row that passes the mapping's filters. Check their values.")
+    findings.note(np.flatnonzero(~kept), None, "left out by the mapping's filters.")
+    findings.kept = np.flatnonzero(kept)
+    rest = {position: column[kept] for position, column in stored.columns.items()}
+    return Sheet(rules, columns, replace(stored, columns=rest), ids[~kept])
 
 
-def _loosely(name: str) -> str:
-    return folded(name.replace("_", " "))
+def _meets(stored: Stored, position: int, name: str, condition: Condition) -> NDArray[np.bool_]:
+    def sense(text: str) -> str | float:
+        return "" if meaning(text) in BLANKS else meaning(text)
 
-
-def _find_header(file: TextIO, wanted: list[str], source: str) -> tuple[int, str, list[str]]:
-    """Read up to the line that names all wanted columns, or else give the one that names most."""
-    names = set(map(_loosely, wanted))
-    best, most = None, 0
-    for number in range(1, _HEADER_WITHIN + 1):
-        line = file.readline(_HEADER_LENGTH).lstrip("\ufeff")
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if (count := len(names.intersection(map(_loosely, cells)))) > most:
-                best, most = (number, separator, cells), count
-        if most == len(names):
-            break
-    if best is None:
-        raise FedvambnError(
-            f"{source} has no header in its first {_HEADER_WITHIN} lines. It must be a CSV file "
-            f"with a row that names the study's columns, such as {quoted(wanted[0])}."
-        )
-    return best
-
-
-def _locate(wanted: list[str], header: Sequence[str], source: str) -> dict[str, int]:
-    """Each wanted column's position: under its exact name, or else in another case or spacing."""
-    exact: dict[str, list[int]] = {name: [] for name in wanted}
-    loose: dict[str, list[int]] = {}
-    for position, cell in enumerate(header):
-        if cell.strip() in exact:
-            exact[cell.strip()].append(position)
-        else:
-            loose.setdefault(_loosely(cell), []).append(position)
-    found = {name: exact[name] or loose.pop(_loosely(name), []) for name in wanted}
-    unused = [header[positions[0]] for positions in loose.values()]
-    problems = []
-    for name, positions in found.items():
-        if len(positions) > 1:
-            problems.append(f"{source} has {len(positions)} columns named {name}. Keep one.")
-        elif not positions:
-            close = nearest(name, unused) if len(problems) < 50 else None
-            hint = f"If {quoted(close)} is it, rename that. Otherwise add" if close else "Add"
-            problems.append(
-                f"{source} has no column {quoted(name)}. {hint} it, empty if it was not measured."
+    texts = Texts.of(stored.columns[position])
+    labels = {sense(str(c)): sense(t) for c, t in stored.value_labels.get(position, {}).items()}
+    senses = [{own, labels.get(own, own)} for own in map(sense, texts.distinct)]
+    present = set().union(*senses)
+    for value in condition.values:
+        if sense(value) not in present and len(texts.index):
+            stored.findings.notes.append(
+                f"{stored.findings.source}, column {name}: the filter's {quoted(value)} is on no "
+                f"row. {suggestion(value, texts.distinct[:-1])}"
             )
-    if problems:
-        raise FedvambnError(*problems)
-    return {name: positions[0] for name, positions in found.items()}
+    wanted = set(map(sense, condition.values))
+    met = np.array([bool(own & wanted) for own in senses])
+    if (condition.least, condition.most) != (None, None):
+        numbers = np.array(
+            [np.nan if isinstance(m := meaning(t), str) else m for t in texts.distinct]
+        )
+        least = -np.inf if condition.least is None else condition.least
+        met |= (numbers >= least) & (
+            numbers <= (np.inf if condition.most is None else condition.most)
+        )
+    return np.asarray(met[texts.index])
+
+
+def _lacking(
+    study: Study, sheets: Sequence[Sheet], split_by: str | None, absent: Collection[str] | None
+) -> Iterator[str]:
+    """What no table has. Variables may be lacking if they are in `absent`, or if that is None."""
+    first = sheets[0]
+    whole = first.findings.source if len(sheets) == 1 else "The join of the tables"
+    roles = {role for sheet in sheets for role in sheet.columns.keys}
+    needed = {} if split_by is None or "site" in roles else {split_by: "to split by"}
+    for sheet in sheets:
+        rules = sheet.rules
+        for role, title in (("day", rules.day), ("date", rules.date), ("start", rules.start)):
+            if title and role not in roles and not (role == "date" and "day" in roles):
+                needed[title] = f"that the mapping names as {role}"
+        for title in rules.keep | rules.drop:
+            if not any(title in other.columns.filters for other in sheets):
+                needed[title] = "to filter by"
+        idle = not sheet.columns.feeds and sheet.columns.keys.keys() == {"id"}
+        if idle and len(sheets) > 1 and not rules.roster:
+            sheet.findings.general("holds none of the study's variables. Map some, or omit it.")
+    for title, purpose in needed.items():
+        unused = [name for sheet in sheets for name in sheet.columns.unused()]
+        yield f"{whole} has no column {quoted(title)} {purpose}. {suggestion(title, unused)}"
+    if absent is None:
+        return
+    fed = {
+        (feed.name, feed.visit or sheet.rules.visit)
+        for sheet in sheets
+        for feed in sheet.columns.feeds
+    }
+    names = {name for name, _ in fed}
+    lacking = dict.fromkeys(
+        column.label if column.name in names else column.name
+        for column in study.columns
+        if not fed & {(column.name, None), (column.name, column.visit)}
+        and not (column.visit is None and column.name in names)
+        and column.name not in absent
+        and column.label not in absent
+    )
+    for name in list(lacking)[:_LISTED]:
+        owner = next((sheet for sheet in sheets if name in sheet.rules.columns), first)
+        otherwise = f'add it, or if it is not measured, say so in the mapping: absent = ["{name}"]'
+        yield f"{whole} {owner.columns.lacks(owner.rules.columns.get(name, name), name, otherwise)}"
+    if rest := list(lacking)[_LISTED:]:
+        yield f"{whole} also lacks {', '.join(rest)}."

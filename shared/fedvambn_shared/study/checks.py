@@ -252,7 +252,7 @@ def _edges(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
         edges = graph.required_by(study, start, end)
         if study.modules[modules[end]].randomised:
             yield f"{place} points into a randomised treatment, which has no causes. Remove it."
-        elif not edges and modules[end] not in set_aside:
+        elif not edges and not set_aside:  # a module may have lost all its variables
             yield f"{place} goes back in time or joins a module to itself. Reverse or remove it."
         elif forbidden.intersection(edges):
             yield f"{place} is also forbidden. Keep one of the two."

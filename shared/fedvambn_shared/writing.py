@@ -1,0 +1,93 @@
+"""Cohorts as files. A file's ending says which kind it is."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.files import atomic_path
+from fedvambn_shared.study import Study
+from fedvambn_shared.table import decimals_of, to_wide, write_csv
+
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_READ_ONLY = {
+    ".xls",
+    ".xlsm",
+    ".xlsb",
+    ".ods",
+    ".xpt",
+    ".sas7bdat",
+    ".sav",
+    ".zsav",
+    ".por",
+    ".dta",
+}
+
+
+def write_tables(
+    study: Study, tables: Iterable[pd.DataFrame], path: Path, wide: bool = False
+) -> None:
+    """Write long tables with equal columns as one file, holding one table at a time."""
+    if wide:
+        tables = (to_wide(study, table) for table in tables)
+    ending = path.suffix.lower()
+    if ending in _READ_ONLY:
+        raise FedvambnError(f"Cannot write {path}. End its name in .csv, .tsv, .parquet or .xlsx.")
+    if ending in (".parquet", ".pq"):
+        _write_parquet(tables, path)
+    elif ending == ".xlsx":
+        _write_workbook(study, tables, path)
+    else:
+        write_csv(study, tables, path, "\t" if ending == ".tsv" else ",")
+
+
+def parquet_library() -> tuple[Any, Any]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise FedvambnError(
+            "Parquet files need pyarrow. Install it with: pip install 'fedvambn[parquet]'"
+        ) from error
+    return pyarrow, pyarrow.parquet
+
+
+def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
+    arrow, parquet = parquet_library()
+    batches = (arrow.Table.from_pandas(table, preserve_index=False) for table in tables)
+    with atomic_path(path) as part:
+        first = next(batches)
+        with parquet.ParquetWriter(part, first.schema) as writer:
+            writer.write_table(first)
+            for batch in batches:
+                writer.write_table(batch)
+
+
+def _write_workbook(study: Study, tables: Iterable[pd.DataFrame], path: Path) -> None:
+    from xlsxwriter import Workbook
+
+    decimals, row = decimals_of(study), 0
+    with atomic_path(path) as part, Workbook(part, {"constant_memory": True}) as book:
+        sheet, bold = book.add_worksheet("patients"), book.add_format({"bold": True})
+        places = {d: book.add_format({"num_format": f"{0:.{d}f}"}) for d in set(decimals.values())}
+        sheet.freeze_panes(1, 1)
+        for table in tables:
+            if row + len(table) >= _SHEET_ROWS or table.shape[1] > _SHEET_COLUMNS:
+                raise FedvambnError(
+                    f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, and "
+                    f"{path} would need more. Write a .csv or .parquet file."
+                )
+            for at, name in enumerate(table.columns if row == 0 else ()):
+                sheet.set_column(at, at, min(max(len(name) + 2, 10), 40))
+                sheet.write_string(0, at, name, bold)
+            forms = [places.get(decimals.get(name, -1)) for name in table.columns]
+            for cells in table.astype(object).where(table.notna(), None).to_numpy():
+                row += 1
+                # Never `write`, which takes text that starts with "=" for a formula.
+                for at, cell in enumerate(cells):
+                    if isinstance(cell, int | float):
+                        sheet.write_number(row, at, cell, forms[at])
+                    elif cell is not None:
+                        sheet.write_string(row, at, str(cell))
