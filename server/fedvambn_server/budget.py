@@ -39,11 +39,12 @@ def shares_for(study: Study, noise: float, patients: float) -> Shares:
     blur = len(study.variables) * noise / patients
     # Gradients teach the HI-VAEs finer points than correlations, and pay only once those are sure.
     ample = float(np.interp(np.log10(blur + 1e-9), [-3.2, -2.3], [1, 0]))
+    # Until then they are too noisy to go far, and more rounds would only divide them.
     return Shares(
         gates=0.02,
         marginals=0.33,
         hivae=0.015 + 0.2 * ample,
-        gradient_rounds=10 + round(20 * ample),
+        gradient_rounds=3 + round(27 * ample),
     )
 
 

@@ -6,6 +6,7 @@ mixture component s, a latent z, and the decoder's noise u, one for each questio
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -93,12 +94,19 @@ class HiVae(nn.Module):
         A code is the normal score that picks s, then z less its prior mean, then u.
         """
         pick, offset, u = torch.split(torch.from_numpy(codes), [1, self.latents, self.questions], 1)
-        log_p, prior_mean = self._prior(self.components, _plainly)
-        s = torch.bucketize(
-            pick[:, 0].contiguous(), torch.special.ndtri(log_p.exp().cumsum(0)[:-1])
-        )
-        centre, spread = self._decode(self.components[s], prior_mean[s] + offset, _plainly)
+        s, prior_mean = self._pick(pick[:, 0])
+        centre, spread = self._decode(s, prior_mean + offset, _plainly)
         return np.asarray(centre + spread * u)
+
+    @torch.no_grad()
+    def prior_means(self, picks: NDArray[np.floating]) -> NDArray[np.float32]:
+        """The mean of z in the component that each of these normal scores picks."""
+        return np.asarray(self._pick(torch.tensor(picks, dtype=torch.float32))[1])
+
+    def _pick(self, picks: Tensor) -> tuple[Tensor, Tensor]:
+        log_p, prior_mean = self._prior(self.components, _plainly)
+        s = torch.bucketize(picks.contiguous(), torch.special.ndtri(log_p.exp().cumsum(0)[:-1]))
+        return self.components[s], prior_mean[s]
 
     def _encode(self, score: Tensor, seen: Tensor, apply: Apply) -> tuple[Tensor, Tensor, Tensor]:
         """For each component: log q(s | x), and the mean and log spread of q(z | x, s)."""
@@ -119,3 +127,9 @@ class HiVae(nn.Module):
         hidden = apply(self.layers["bend"], code).tanh()
         centre = apply(self.layers["centre"], torch.cat([code, hidden], -1))
         return centre, nn.functional.softplus(apply(self.layers["spread"], code)) + LEAST_SPREAD
+
+
+@lru_cache(maxsize=64)
+def shared_hivae(questions: int, latents: int, weights: bytes) -> HiVae:
+    """For callers that do not change it. Building one takes as long as a batch of patients."""
+    return HiVae(questions, latents, np.frombuffer(weights, np.float32))

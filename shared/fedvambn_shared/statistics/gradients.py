@@ -41,10 +41,11 @@ class ModuleGradient(BaseModel):
         """Patients by parameters."""
         import torch  # slow to import, and not needed to read a request
 
-        from fedvambn_shared.hivae.module import HiVae
+        from fedvambn_shared.hivae.module import shared_hivae
 
         noise = rng.standard_normal((cells.shape[1], self.visits, self.latents), np.float32)
-        gradients = HiVae(self.questions, self.latents, self.weights).patient_gradients(
+        hivae = shared_hivae(self.questions, self.latents, self.weights.tobytes())
+        gradients = hivae.patient_gradients(
             # Copies, which torch aligns alike each time: its rounding depends on the alignment.
             torch.tensor(self.read(cells)),
             torch.tensor(noise),
