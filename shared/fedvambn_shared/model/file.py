@@ -15,7 +15,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.layout import layout_of
-from fedvambn_shared.likelihoods import Categorical
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.generator import Decoder, Generator
 from fedvambn_shared.model.questions import Questions
@@ -28,7 +27,6 @@ from fedvambn_shared.untrusted import first_fault, read_json
 FORMAT = 1
 MEMBERS = {"model.json": 32_000_000, "arrays.safetensors": 500_000_000}  # most bytes, unpacked
 MOST_INDEX_BYTES = 16_000_000
-MOST_LEVELS = 200_000
 _LARGEST_PARAMETER = 1e12
 _SIP = 2**20
 
@@ -164,9 +162,6 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
         return [arrays[f"{group}/{position}"] for position in range(count)]
 
     layout = layout_of(description.study)
-    levels = [f.likelihood.size for f in layout.fields if isinstance(f.likelihood, Categorical)]
-    if sum(levels) > MOST_LEVELS:  # each is a question, and a short study can name millions
-        raise ValueError(f"its study has over {MOST_LEVELS:,} categorical levels times visits")
     questions = Questions(layout, listed("ranking", len(layout.fields)))
     parameters = {name.removeprefix("network/"): array for name, array in arrays.items()}
     decoders = {

@@ -60,10 +60,19 @@ def _contents(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
 
 def _size(study: Study) -> Iterator[str]:
     modules = study.modules.values()
-    columns = [len(v.visits or m.visits) or 1 for m in modules for v in m.variables.values()]
+    columns = [
+        (len(v.visits or m.visits) or 1)
+        * max(len(v.levels) - 1 if v.type == "categorical" else 1, 1)
+        for m in modules
+        for v in m.variables.values()
+    ]
     for what, size, limit in (
         ("variables", len(columns), limits.VARIABLES),
-        ("variables times visits", sum(columns), limits.COLUMNS),
+        (
+            "variables (a categorical one counts its levels less 1) times visits",
+            sum(columns),
+            limits.COLUMNS,
+        ),
         ("modules times visits", sum(len(m.visits) or 1 for m in modules), limits.BLOCKS),
     ):
         if size > limit:
