@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedvambn.forecasting import forecast as forecast
     from fedvambn.model import Model as Model
     from fedvambn.model import load as load
+    from fedvambn.questions.effects import combine as combine
     from fedvambn_client.reading import join as join
     from fedvambn_shared.errors import FedvambnError as FedvambnError
     from fedvambn_shared.simulation import simulate as simulate
@@ -27,6 +28,7 @@ _HOMES = {
     "audit": "fedvambn.auditing.mechanism",
     "audit_membership": "fedvambn.auditing.membership",
     "check": "fedvambn.checking",
+    "combine": "fedvambn.questions.effects",
     "demo": "fedvambn.demonstration",
     "draft": "fedvambn.drafting",
     "fit": "fedvambn.fitting",

@@ -1,18 +1,18 @@
 """A fitted model, as users hold it."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fedvambn.questions import Notify, Progress, check_count, check_seed, scenarios
 from fedvambn_shared import model as shared
-from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.inference.statements import Statements
 from fedvambn_shared.model.file import read_model, write_model
 from fedvambn_shared.study import Study
-from fedvambn_shared.table import to_tables, to_wide
 from fedvambn_shared.writing import write_tables
 
 PATIENTS_IN_A_FILE = 100_000_000
@@ -33,31 +33,116 @@ class Model:
     def private(self) -> bool:
         return self.fitted.privacy.epsilon is not None
 
-    def sample(self, n: int, seed: int | None = None, *, wide: bool = False) -> pd.DataFrame:
-        """`n` virtual patients, one row per patient and attended visit. Equal seeds repeat."""
+    def sample(
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        do: Statements = (),
+        given: Statements = (),
+        arms: Sequence[Statements] = (),
+        cohorts: int | None = None,
+        wide: bool = False,
+        notify: Notify = warnings.warn,
+    ) -> pd.DataFrame:
+        """`n` virtual patients, one row per patient and attended visit. Equal seeds repeat.
+
+        `given` chooses the patients ("age>=65"), `do` then sets or shifts their values ("arm=ZDV",
+        "age+=20"), and `arms` are interventions that they get in turn. With `cohorts`, so many
+        cohorts of `n` come from the parameters' uncertainty; see `fedvambn.combine`. `notify` gets
+        what the answer assumes.
+        """
         most = VALUES_IN_MEMORY // (len(self.study.variables) * (len(self.study.visits) or 1))
-        _check_draw(n, seed, min(most, PATIENTS_IN_A_FILE), "; `sample_to_file` can write more")
-        table = pd.concat(to_tables(self.fitted.generator.draw(n, seed)), ignore_index=True)
-        return to_wide(self.study, table) if wide else table
+        _check_draw(n, seed, cohorts, most, "; `sample_to_file` can write more")
+        chunks = scenarios.tables(self.fitted, n, seed, do, given, arms, cohorts, wide, notify)
+        return pd.concat((table for table, _ in chunks), ignore_index=True)
 
     def sample_to_file(
         self,
         path: Path | str,
         n: int,
         seed: int | None = None,
-        progress: Callable[[str, float], None] = lambda stage, done: None,
+        progress: Progress = lambda stage, done: None,
         *,
+        do: Statements = (),
+        given: Statements = (),
+        arms: Sequence[Statements] = (),
+        cohorts: int | None = None,
         wide: bool = False,
+        notify: Notify = warnings.warn,
     ) -> None:
         """Write what `sample` returns, in flat memory: as CSV, TSV, Parquet or Excel."""
-        _check_draw(n, seed, PATIENTS_IN_A_FILE)
+        _check_draw(n, seed, cohorts, PATIENTS_IN_A_FILE)
+        chunks = scenarios.tables(self.fitted, n, seed, do, given, arms, cohorts, wide, notify)
 
         def tables() -> Iterator[pd.DataFrame]:
-            for table in to_tables(self.fitted.generator.draw(n, seed)):
+            for table, done in chunks:
                 yield table
-                progress("sampling", table[self.study.patient].to_numpy().max(initial=0) / n)
+                progress("sampling", done)
 
-        write_tables(self.study, tables(), Path(path), wide)
+        write_tables(self.study, tables(), Path(path))
+
+    def power(
+        self,
+        outcome: str,
+        arms: Sequence[Statements],
+        n: int,
+        *,
+        given: Statements = (),
+        effect: float | None = None,
+        alpha: float = 0.05,
+        notify: Notify = warnings.warn,
+    ) -> dict[str, Any]:
+        """The power of a trial of `n` patients in two arms, for the model's effect or `effect`."""
+        return scenarios.power(self.fitted, outcome, arms, n, given, effect, alpha, notify)
+
+    def effects(
+        self,
+        outcome: str | None = None,
+        group: str | None = None,
+        contrast: Sequence[object] | None = None,
+        *,
+        adjusted: bool = False,
+        notify: Notify = warnings.warn,
+    ) -> pd.DataFrame:
+        """Differences and hazard ratios, with 95% intervals for both sampling and noise.
+
+        What is not named is taken from the declared effects. `adjusted` allows for confounders.
+        """
+        from fedvambn.questions.effects import effects
+
+        return effects(self.fitted, outcome, group, contrast, adjusted, notify)
+
+    def edge_strengths(
+        self, searches: int = 1000, seed: int = 0, progress: Progress = lambda stage, done: None
+    ) -> pd.DataFrame:
+        """The model's edges, and all others that a bootstrap search found, the strongest first.
+
+        `strength` is the share of the searches that join the two nodes, and `direction` the share
+        of those that point from `source` to `target`.
+        """
+        from fedvambn.questions.graphs import edge_strengths
+
+        return edge_strengths(self.fitted, searches, seed, progress)
+
+    def export(
+        self,
+        format: str,
+        path: Path | str,
+        searches: int = 1000,
+        seed: int = 0,
+        progress: Progress = lambda stage, done: None,
+    ) -> None:
+        """Write the graph as "graphml", "cytoscape", "dot", "bnlearn" or "pgmpy"."""
+        from fedvambn.questions.graphs import export
+
+        export(self.fitted, format, Path(path), searches, seed, progress)
+
+    def to_pgmpy(self) -> Any:
+        """The graph as a `pgmpy.base.DAG`."""
+        from fedvambn.questions.graphs import to_pgmpy
+
+        return to_pgmpy(self.fitted)
 
     def save(self, path: Path | str) -> None:
         write_model(self.fitted, Path(path))
@@ -101,9 +186,7 @@ class Model:
         return f"<Model of {self.study.name!r}. {self.promise()}>"
 
 
-def load(
-    path: Path | str, progress: Callable[[str, float], None] = lambda stage, done: None
-) -> Model:
+def load(path: Path | str, progress: Progress = lambda stage, done: None) -> Model:
     """From a file, or from the address of a published model, which is verified and cached."""
     if str(path).startswith(("https://", "http://")):
         from fedvambn.downloading import fetch
@@ -112,10 +195,8 @@ def load(
     return Model(read_model(Path(path)))
 
 
-def _check_draw(n: object, seed: object, most: int, otherwise: str = "") -> None:
-    if not isinstance(n, Integral) or not 1 <= int(n) <= most:
-        raise FedvambnError(
-            f"Cannot draw {n!r} patients. Give a whole number from 1 to {most:,}{otherwise}."
-        )
-    if seed is not None and not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
-        raise FedvambnError(f"{seed!r} is no seed. Give a whole number from 0 to 2^63 - 1.")
+def _check_draw(n: int, seed: object, cohorts: int | None, most: int, otherwise: str = "") -> None:
+    if cohorts is not None:
+        check_count("cohorts", cohorts, scenarios.MOST_COHORTS, least=2)
+    check_count("patients", n, min(most, PATIENTS_IN_A_FILE) // (cohorts or 1), otherwise=otherwise)
+    check_seed(seed)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedvambn.cli import auditing, coordinator, data, demo, forecasting, models, site
+from fedvambn.cli import auditing, coordinator, data, demo, forecasting, models, questions, site
 from fedvambn.cli.output import tell
 from fedvambn_shared.errors import FedvambnError
 
@@ -20,6 +20,9 @@ app.command()(forecasting.forecast)
 app.command()(models.fit)
 app.command()(models.sample)
 app.command()(models.inspect)
+app.command()(questions.effects)
+app.command()(questions.power)
+app.command()(questions.export)
 app.command()(auditing.audit)
 app.add_typer(site.app, name="site")
 app.add_typer(coordinator.app, name="coordinator")

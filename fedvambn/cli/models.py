@@ -58,6 +58,12 @@ def sample(
     n: Annotated[int, Option("-n", "--patients", help="How many virtual patients.")],
     out: Annotated[Path, Option(help="Where to write them: .csv, .tsv, .parquet or .xlsx.")],
     seed: Annotated[int | None, Option(help="The same seed gives the same patients.")] = None,
+    do: options.Do = None,
+    given: options.Given = None,
+    arm: options.Arm = None,
+    cohorts: Annotated[
+        int | None, Option(help="Draw so many cohorts from the parameters' uncertainty.")
+    ] = None,
     wide: options.Wide = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -65,13 +71,26 @@ def sample(
     from fedvambn.inputs import protect_inputs
 
     protect_inputs(out, [model])
+    notes: list[str] = []
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
-        loaded.sample_to_file(out, n, seed, progress, wide=wide)
+        loaded.sample_to_file(
+            *(out, n, seed, progress),
+            do=do or (),
+            given=given or (),
+            arms=arm or (),
+            cohorts=cohorts,
+            wide=wide,
+            notify=notes.append,
+        )
+    for note in notes:
+        tell(note)
     if as_json:
-        show_json({"out": str(out), "patients": n, "seed": seed, "private": loaded.private})
+        facts = {"out": str(out), "patients": n, "seed": seed, "private": loaded.private}
+        show_json(facts | {"cohorts": cohorts or 1, "notes": notes})
     else:
-        show(f"Wrote {n:,} virtual patients to {out}. {loaded.promise()}")
+        several = f"{cohorts} cohorts of " if cohorts else ""
+        show(f"Wrote {several}{n:,} virtual patients to {out}. {loaded.promise()}")
 
 
 def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:

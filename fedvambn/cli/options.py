@@ -14,6 +14,20 @@ StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study file (TOML
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A model file, or its address.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Wide = Annotated[bool, Option("--wide", help="Write one row per patient, with NAME@VISIT columns.")]
+Do = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CHANGE", help="Set or shift a variable: 'arm=ZDV', 'age+=20'. May be repeated."
+    ),
+]
+Given = Annotated[
+    list[str] | None,
+    Option(metavar="CONDITION", help="Only such patients: 'sex=f', 'age>=65'. May be repeated."),
+]
+Arm = Annotated[
+    list[str] | None,
+    Option(metavar="CHANGE", help="One arm of a trial, as for --do, or 'none'. Repeat it."),
+]
 Map = Annotated[
     list[Path] | None,
     Option(

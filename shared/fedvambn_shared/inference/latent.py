@@ -15,8 +15,10 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Generator, decode
+from fedvambn_shared.model.questions import Scores
 from fedvambn_shared.network import DiscreteNode, GaussianNode
 
+REACH = 3.5  # a value further out says no more about the others than one at this score
 MOST_QUESTIONS = 12_000  # their covariance is held whole
 _SAMPLE = 6000
 _KNOTS = (ndtr(np.linspace(-2.7, 2.7, 19)) * _SAMPLE).astype(int)
@@ -43,6 +45,7 @@ class Latent:
         self.chances = np.ones(len(combinations))  # of each combination of arms
         for name, arm in self.arms.items():
             self.chances *= arm.table[self.configuration(arm, self.levels), self.levels[name]]
+        self._knots: dict[int, tuple[Reals, Reals]] = {}
         self.cuts, self.blur = self._calibrate()  # `blur` is the spread that a decoder adds
 
     def configuration(
@@ -99,12 +102,21 @@ class Latent:
             scores[self.questions.of_node[node.name]] = own
         return scores + self.blur[:, None] * rng.standard_normal(scores.shape)
 
-    def bounds(self, question: int, cells: Cells) -> tuple[Reals, Reals]:
+    def bounds(self, question: int, cells: Cells, reach: float = FAR) -> tuple[Reals, Reals]:
         """Where a question's score lies, for each of these cells of its field."""
         answers = np.where(cells == MISSING, MISSING, self.questions[question].answers[cells])
         edges, asked = np.r_[-FAR, self.cuts[question], FAR], answers != MISSING
         low = np.where(asked, edges[answers], -FAR)
-        return low, np.where(asked, np.maximum(edges[answers + 1], low + _LEAST_WIDTH), FAR)
+        high = np.where(asked, np.maximum(edges[answers + 1], low + _LEAST_WIDTH), FAR)
+        low, high = np.where(high < -reach, -FAR, low), np.where(low > reach, FAR, high)
+        return low.clip(max=reach), high.clip(-reach)
+
+    def straightened(self, scores: Scores) -> Reals:
+        """The decoders' scores on this scale, where `cuts` give them the same cells."""
+        found = scores.astype(float)
+        for q, knots in self._knots.items():
+            found[q] = _through(found[q], *knots)
+        return found
 
     def cells(self, scores: Reals, gaps: bool = True) -> Cells:
         """Fields by patients. Without `gaps`, no gate hides anything."""
@@ -123,14 +135,15 @@ class Latent:
             if field.kind != "value" or field.module not in generator.decoders:
                 continue
             for q, own in zip(self.questions.of_node[node.name], nodes[node.name].T, strict=True):
-                knots = np.sort(scores[q])[_KNOTS], np.sort(own)[_KNOTS].astype(float)
+                knots = [np.sort(each)[_KNOTS].astype(float) for each in (scores[q], own)]
                 agreement = max(np.corrcoef(_through(scores[q], *knots), own)[0, 1], 0.1)
                 blur[q] = own.std() * np.sqrt(max(agreement**-2 - 1, 0))
-                cuts[q] = own.mean() + (_through(cuts[q], *knots) - own.mean()) / agreement
+                self._knots[q] = knots[0], own.mean() + (knots[1] - own.mean()) / agreement
+                cuts[q] = _through(cuts[q], *self._knots[q])
         return cuts, blur
 
 
-def _through(points: NDArray[np.floating], xs: NDArray[np.floating], ys: Reals) -> Reals:
+def _through(points: NDArray[np.floating], xs: Reals, ys: Reals) -> Reals:
     """The broken line through the knots, which goes on at its mean slope."""
     beyond = (points - points.clip(xs[0], xs[-1])) * np.ptp(ys) / (np.ptp(xs) + 1e-12)
     return np.asarray(np.interp(points, xs, ys) + beyond)

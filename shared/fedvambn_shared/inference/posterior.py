@@ -16,13 +16,12 @@ from scipy.special import ndtr
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference.intervals import FAR, moments, quantile
-from fedvambn_shared.inference.latent import Latent, latent_of
+from fedvambn_shared.inference.latent import REACH, Latent, latent_of
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Generator
 
 Positions = NDArray[np.intp]
 
-REACH = 3.5  # a value further out says no more about the others than one at this score
 CHUNK_VALUES = 2_000_000
 MOST_SWEEPS = 10
 GIBBS_SWEEPS = 4
@@ -102,10 +101,9 @@ class Posterior:
     @classmethod
     def of_cells(cls, latent: Latent, cells: Cells, reach: float = REACH) -> Self:
         """`cells` is fields by patients, and MISSING where nothing is known."""
-        pairs = [latent.bounds(q, cells[each.field]) for q, each in enumerate(latent.questions)]
+        pairs = [latent.bounds(q, cells[x.field], reach) for q, x in enumerate(latent.questions)]
         low, high = np.array(pairs).transpose(1, 2, 0)
-        low, high = np.where(high < -reach, -FAR, low), np.where(low > reach, FAR, high)
-        return cls(latent, low.clip(max=reach), high.clip(-reach), np.arange(len(low)))
+        return cls(latent, low, high, np.arange(len(low)))
 
     def __len__(self) -> int:
         return len(self._firsts)

@@ -227,7 +227,8 @@ def _endpoint(study: Study, place: str, endpoint: Endpoint) -> Iterator[str]:
         fitting = [other for other, variable in once.items() if bool(variable.levels) == levelled]
         if name not in fitting:
             sort = "variable with levels" if levelled else "number"
-            yield f"{place}.{key}: {quoted(name)} is no once-only {sort}. {suggestion(name, fitting)}"
+            hint = suggestion(name, fitting)
+            yield f"{place}.{key}: {quoted(name)} is no once-only {sort}. {hint}"
             return
     levels = once[endpoint.event].levels
     for level in endpoint.events:

@@ -1,0 +1,110 @@
+"""Commands that put questions to a model. None of them spends privacy."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import fedvambn
+from fedvambn.cli import options
+from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
+
+_OUTCOME = "A column, such as cd4@W20, or an endpoint's name."
+
+
+def effects(
+    model: options.ModelFile,
+    outcome: Annotated[str | None, Option(help=_OUTCOME)] = None,
+    group: Annotated[str | None, Option(help="The variable whose levels are compared.")] = None,
+    contrast: Annotated[
+        tuple[str, str] | None, Option(metavar="FIRST SECOND", help="Two levels of the group.")
+    ] = None,
+    adjusted: Annotated[
+        bool, Option("--adjusted", help="Set the group, as --do does, to allow for confounders.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Estimate the declared effects, or another, with 95% intervals that include the noise."""
+    loaded = fedvambn.load(model)
+    rows = loaded.effects(outcome, group, contrast, adjusted=adjusted, notify=tell).to_dict(
+        "records"
+    )
+    if as_json:
+        show_json(rows)
+        return
+    show(loaded.promise())
+    if not rows:
+        show("The study declares no effects. Ask for one with --outcome and --group.")
+        return
+    show_table(
+        ("Outcome", "Groups", "Measure", "Estimate", "95% interval", "p"),
+        (
+            (
+                row["outcome"],
+                f"{row['group']}: {' vs '.join(row['contrast'])}",
+                row["measure"],
+                f"{row['estimate']:.3g}",
+                f"{row['low']:.3g} to {row['high']:.3g}",
+                f"{row['p']:.3f}" if row["p"] >= 0.001 else "<0.001",
+            )
+            for row in rows
+        ),
+        left=(0, 1, 2),
+    )
+    for outcome, names in dict.fromkeys(
+        (r["outcome"], ", ".join(r["adjusted_for"] or ())) for r in rows
+    ):
+        if names:
+            show(f"The effect on {outcome} is adjusted for {names}.")
+
+
+def power(
+    model: options.ModelFile,
+    outcome: Annotated[str, Option(help=_OUTCOME)],
+    n: Annotated[int, Option("-n", "--patients", help="In both arms together.")],
+    arm: options.Arm = None,
+    given: options.Given = None,
+    effect: Annotated[
+        float | None, Option(help="The difference or hazard ratio to detect, if not the model's.")
+    ] = None,
+    alpha: Annotated[float, Option(help="The level of the two-sided test.")] = 0.05,
+    as_json: options.AsJson = False,
+) -> None:
+    """Give the power of a trial of two arms, and the size that it needs."""
+    loaded = fedvambn.load(model)
+    found: dict[str, Any] = loaded.power(
+        outcome, arm or (), n, given=given or (), effect=effect, alpha=alpha, notify=tell
+    )
+    if as_json:
+        show_json(found)
+        return
+    show(loaded.promise())
+    show(f"{outcome}, {' vs '.join(found['arms'])}: {found['measure']} {found['effect']:.3g}")
+    show(
+        f"Power with {n:,} patients, {found['analysed']:.0%} with the outcome: {found['power']:.1%}"
+    )
+    for wanted in (80, 90):
+        size = found[f"patients_for_{wanted}"]
+        show(f"Patients for {wanted}% power: {f'{size:,}' if size else 'more than any trial has'}")
+
+
+def export(
+    model: options.ModelFile,
+    form: Annotated[str, Option("--format", help="graphml, cytoscape, dot, bnlearn or pgmpy.")],
+    out: Annotated[Path, Option(help="Where to write the graph.")],
+    searches: Annotated[int, Option(help="Bootstrap searches for the edges' strengths.")] = 1000,
+    seed: Annotated[int, Option(help="Of the bootstrap.")] = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write a model's graph, with the strength of each edge, for another program."""
+    from fedvambn.inputs import protect_inputs
+
+    protect_inputs(out, [model])
+    with progress_bar() as progress:
+        loaded = fedvambn.load(model, progress)
+        loaded.export(form, out, searches, seed, progress)
+    edges = len(loaded.fitted.edges)
+    if as_json:
+        show_json({"out": str(out), "format": form, "edges": edges, "private": loaded.private})
+    else:
+        show(f"Wrote {edges:,} edges to {out}. {loaded.promise()}")
