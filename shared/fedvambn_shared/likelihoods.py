@@ -6,9 +6,11 @@ likelihood is a probit on intervals whose cuts are the variable's own quantiles.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc, expit, gammaln
 
 from fedvambn_shared.study import Variable
 
@@ -127,12 +129,73 @@ class Count(Number):
         return np.sqrt(ticks + 0.5)
 
 
+class Family(Number):
+    """A number whose estimated distribution is shrunk to a named family of two parameters."""
+
+    inflated = False  # whether zero has a share of its own, beside the family's
+
+    @abstractmethod
+    def masses(self, level: float, tightness: float) -> Reals:
+        """In proportion to each cell's share. Both parameters may be any real number."""
+
+    @property
+    def edges(self) -> Reals:
+        """In ticks: each cell's start, and the end of the last."""
+        return np.r_[self.starts, self.starts[-1] + 1]
+
+
+class _Bounded(Family):
+    def scale(self, ticks: Reals) -> Reals:
+        # The arcsine steadies a proportion's variance.
+        share = (ticks + 0.5 - self.edges[0]) / np.ptp(self.edges)
+        return np.arcsin(np.sqrt(share.clip(0, 1)))
+
+    def _spread(self, low: float, high: float) -> Reals:
+        return np.asarray(low + (high - low) * np.sin(np.linspace(0, np.pi / 2, CELLS - 5)) ** 2)
+
+    @staticmethod
+    def _shapes(level: float, tightness: float) -> Reals:
+        return np.asarray(np.exp(tightness) * expit(np.array([level, -level])))
+
+
+class Beta(_Bounded):
+    """A proportion of the range."""
+
+    def masses(self, level: float, tightness: float) -> Reals:
+        a, b = self._shapes(level, tightness)
+        share = (self.edges - 0.5 - self.starts[0]) / np.ptp(self.starts)
+        return np.diff(betainc(a, b, share.clip(0, 1)))
+
+
+class Binomial(_Bounded):
+    """A score out of a total. Patients' chances differ as a beta, with the binomial as a limit."""
+
+    def masses(self, level: float, tightness: float) -> Reals:
+        a, b = self._shapes(level, tightness)
+        hits, misses = self.centres, self.starts[-1] - self.centres
+        logs = gammaln(hits + a) - gammaln(hits + 1) + gammaln(misses + b) - gammaln(misses + 1)
+        return np.asarray(self.widths * np.exp(logs - logs.max()))
+
+
+class ZeroInflated(Family, Count):
+    """A negative binomial count, with the Poisson as a limit, or else a zero."""
+
+    inflated = True
+
+    def masses(self, level: float, tightness: float) -> Reals:
+        mean, size = np.exp(level) * np.sqrt(self.starts[-1]), np.exp(tightness)
+        return np.diff(betainc(size, self.edges[1:], size / (size + mean)), prepend=0)
+
+
 def likelihood_of(variable: Variable) -> Likelihood:
     if variable.levels:
         return {"ordinal": Ordinal, "categorical": Categorical}[variable.type](len(variable.levels))
-    numbers: dict[str, type[Real | Positive | Count]] = {
+    numbers: dict[str, Callable[[Variable], Number]] = {
         "real": Real,
         "positive": Positive,
         "count": Count,
+        "beta": Beta,
+        "binomial": Binomial,
+        "zero-inflated": ZeroInflated,
     }
     return numbers[variable.type](variable)

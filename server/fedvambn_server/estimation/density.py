@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import ndtri, softmax
 
-from fedvambn_shared.likelihoods import Likelihood, Number, Reals
+from fedvambn_server.estimation.families import nearest_member
+from fedvambn_shared.likelihoods import Family, Likelihood, Number, Reals
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,9 @@ def _number_prior(
     place, width = _places(number)
     z = (place - centre) / spread
     smooth = softmax(np.log(width) - 5.5 * np.log1p(z**2 / 9))  # tails a little heavier than normal
+    if isinstance(number, Family):
+        member, piles = nearest_member(number, guess, piles)
+        smooth = 0.98 * member + 0.02 * smooth  # no value is ruled out by its family
     base = np.log(np.maximum(smooth * max(1 - piles.sum(), 0.02), piles) + 1e-300)
     near = np.arcsinh(z)
     turns = np.arange(1, 41)
@@ -130,13 +134,17 @@ def _number_prior(
     every = np.ones((visits, 1))
     score = ndtri((np.cumsum(guess) - guess / 2).clip(0.01, 0.99))
     tilt = np.c_[score, 0.3 * score**2, waves(guess, 16)[2:].T * 0.6 / turns[2:16], piles > 0]
+    bends = 0.5 * cosines / (1 + (turns / 3.5) ** 2)
+    trust = 0.25 if isinstance(number, Family) else 1.0
     parts = [
-        _Part(every, np.c_[bell, 0.5 * cosines / (1 + (turns / 3.5) ** 2), 1.5 * _each(piles > 0)]),
+        _Part(every, np.c_[bell, trust * bends, 1.5 * _each(piles > 0)]),
         _Part(every, rough / np.sqrt(25 + np.r_[turns, turns] ** 2), (0.2, 0.7, 2.0)),
         _Part(every, 1 / np.sqrt(patients * smooth + 4)),  # a finite sample is rough by itself
         _Part(every, np.ones(number.size), (0.03, 0.3, 1.0, 2.5)),
         *_tilts(visits, tilt, (0.25, 0.1, 0.6, 2.0)),
     ]
+    if isinstance(number, Family):
+        parts.append(_Part(every, bends, (0.0, 1.0)))  # where the readings show another shape
     if len(round_numbers := heaps(number)):
         parts.append(_Part(every, round_numbers.T, (0.05, 1.5)))
     return base, parts
