@@ -27,18 +27,18 @@ MOST_LOST, MOST_MARGINAL = 0.6, 0.12
 
 @dataclass(frozen=True)
 class Constants:
-    chance: float = 0.18  # scales the real sample's own sampling variance
-    fading: float = 1.36  # how much weaker correlations are for variables with many visits
-    lasting: float = 0.111  # a variable's squared correlation with its other visits
-    noise: float = 0.204  # scales the variance of a reading
-    steepness: float = 0.564  # of the loss as the noise passes the signal
-    misfit: float = 0.0153  # the correlation error that the model's own form leaves
-    number: float = 0.605  # a marginal's error, per unit of blur
-    levels: float = 0.239
-    power: float = 0.826
-    visits: float = 0.444  # the further blur of each visit's own distribution
-    pair_marginal: float = 2.02
-    pair_sampling: float = 0.408
+    chance: float = 0.115  # scales the real sample's own sampling variance
+    fading: float = 1.38  # how much weaker correlations are for variables with many visits
+    lasting: float = 0.0821  # a variable's squared correlation with its other visits
+    noise: float = 0.26  # scales the variance of a reading
+    steepness: float = 0.57  # of the loss as the noise passes the signal
+    misfit: float = 0.0193  # the correlation error that the model's own form leaves
+    number: float = 0.502  # a marginal's error, per unit of blur
+    levels: float = 0.241
+    power: float = 0.795
+    visits: float = 0.503  # the further blur of each visit's own distribution
+    pair_marginal: float = 1.98
+    pair_sampling: float = 0.48
 
 
 @dataclass(frozen=True)
