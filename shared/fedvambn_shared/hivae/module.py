@@ -99,6 +99,19 @@ class HiVae(nn.Module):
         return np.asarray(centre + spread * u)
 
     @torch.no_grad()
+    def reconstruct(
+        self, score: NDArray[np.float32], seen: NDArray[np.float32], rng: np.random.Generator
+    ) -> NDArray[np.float32]:
+        """The questions' scores, drawn from the decoder at a code drawn from the encoder."""
+        log_q, mean, log_spread = self._encode(torch.tensor(score), torch.tensor(seen), _plainly)
+        s = torch.tensor((log_q.numpy() + rng.gumbel(size=log_q.shape)).argmax(-1))
+        z = mean + log_spread.exp() * torch.tensor(rng.standard_normal(mean.shape, np.float32))
+        centre, spread = self._decode(self.components[s], z[torch.arange(len(s)), s], _plainly)
+        return np.asarray(
+            centre + spread * torch.tensor(rng.standard_normal(score.shape, np.float32))
+        )
+
+    @torch.no_grad()
     def prior_means(self, picks: NDArray[np.floating]) -> NDArray[np.float32]:
         """The mean of z in the component that each of these normal scores picks."""
         return np.asarray(self._pick(torch.tensor(picks, dtype=torch.float32))[1])

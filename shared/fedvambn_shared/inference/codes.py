@@ -1,0 +1,61 @@
+"""A patient's codes: the latents of each module's HI-VAE at each visit.
+
+They come from the posterior of the whole network rather than from a module's encoder, so that the
+other modules and visits speak for a module that was not measured.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.inference.latent import latent_of
+from fedvambn_shared.inference.posterior import condition
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.generator import Decoder, Generator
+
+_PICKS = ndtri((np.arange(200) + 0.5) / 200)
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    names: list[str]
+    means: Reals  # patients by codes
+    draws: Reals  # draws from the posterior, by patients by codes
+
+
+def encode(generator: Generator, cohort: Cohort, draws: int = 0, seed: int | None = 0) -> Codes:
+    """Codes are centred on the model's population. A randomised arm has none."""
+    latent, rng = latent_of(generator), np.random.default_rng(seed)
+    questions, names, maps = generator.questions, [], []
+    for node, asked in questions.of_node.items():
+        field = questions.field_of(node)
+        if field.kind == "value" and field.module in generator.decoders:
+            weights = _weights(
+                generator.decoders[field.module], [questions[q].track for q in asked]
+            )
+            names += [f"{node}:z{number + 1}" for number in range(len(weights))]
+            maps.append((asked, weights))
+    centre = latent.chances @ latent.means
+
+    def project(scores: Reals) -> Reals:
+        parts = [(scores[..., asked] - centre[asked]) @ weights.T for asked, weights in maps]
+        return np.concatenate([scores[..., :0], *parts], -1)
+
+    means, drawn = np.empty((len(cohort), len(names))), np.empty((draws, len(cohort), len(names)))
+    done = 0
+    for part, posterior in condition(generator, cohort):
+        these = slice(done, done := done + len(part))
+        means[these] = project(posterior.codes())
+        if draws:
+            drawn[:, these] = project(posterior.scores(rng, draws).T)
+    return Codes(names, means, drawn)
+
+
+def _weights(decoder: Decoder, tracks: list[int]) -> Reals:
+    """Latents by questions: the regression of z on a node that holds these questions."""
+    code = np.linalg.pinv(decoder.slopes[[decoder.tracks.index(track) for track in tracks]])
+    # z is its own part of the code, plus the prior mean of the component that the code picks.
+    slope = _PICKS @ decoder.hivae.prior_means(_PICKS) / (_PICKS @ _PICKS)
+    return np.asarray(code[1 : 1 + decoder.latents] + np.outer(slope, code[0]), float)
