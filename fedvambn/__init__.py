@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fedvambn.model import Model as Model
     from fedvambn.model import load as load
     from fedvambn.questions.effects import combine as combine
+    from fedvambn.reporting import report as report
     from fedvambn_client.reading import join as join
     from fedvambn_shared.errors import FedvambnError as FedvambnError
     from fedvambn_shared.simulation import simulate as simulate
@@ -36,6 +37,7 @@ _HOMES = {
     "join": "fedvambn_client.reading",
     "load": "fedvambn.model",
     "load_study": "fedvambn_shared.study",
+    "report": "fedvambn.reporting",
     "simulate": "fedvambn_shared.simulation",
 }
 __all__ = list(_HOMES)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,6 +14,9 @@ from fedvambn_shared.inference.statements import Statements
 from fedvambn_shared.model.file import read_model, write_model
 from fedvambn_shared.study import Study
 from fedvambn_shared.writing import write_tables
+
+if TYPE_CHECKING:
+    from fedvambn.reporting import Report
 
 PATIENTS_IN_A_FILE = 100_000_000
 VALUES_IN_MEMORY = 500_000_000
@@ -144,23 +147,18 @@ class Model:
 
         return to_pgmpy(self.fitted)
 
+    def report(self, out: Path | str | None = None, **options: Any) -> "Report":
+        """The report, and its plots one by one. It takes the options of `fedvambn.report`."""
+        from fedvambn.reporting import report
+
+        return report(self, out, **options)
+
     def save(self, path: Path | str) -> None:
         write_model(self.fitted, Path(path))
 
     def inspect(self) -> dict[str, Any]:
         """The privacy record, the noisy number of patients and the graph, as plain data."""
         privacy = self.fitted.privacy
-        stages = []
-        for stage in dict.fromkeys(release.stage for release in privacy.releases):
-            releases = [release for release in privacy.releases if release.stage == stage]
-            stages.append(
-                {
-                    "name": stage,
-                    "rounds": len(releases),
-                    "numbers": sum(release.size for release in releases),
-                    "rho": sum(r.rho or 0.0 for r in releases) if self.private else None,
-                }
-            )
         return {
             "study": self.study.name,
             "private": self.private,
@@ -170,7 +168,7 @@ class Model:
             "patients": round(self.fitted.patients),
             "sites": list(privacy.sites),
             "colluders": privacy.colluders,
-            "stages": stages,
+            "stages": [stage._asdict() for stage in privacy.stages()],
             "releases": [release.model_dump() for release in privacy.releases],
             "edges": [list(edge) for edge in self.fitted.edges],
         }
@@ -181,6 +179,11 @@ class Model:
         if not self.private:
             return "NO PRIVACY: this model and its virtual patients are patient data. Do not share."
         return f"Private at epsilon {privacy.epsilon:g}, delta {privacy.delta:g}."
+
+    def _repr_html_(self) -> str:
+        from fedvambn.reporting.notebook import summary
+
+        return summary(self.fitted, self.promise())
 
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r}. {self.promise()}>"

@@ -56,7 +56,7 @@ def audit_membership(
         )
     reference, outside = np.array_split(outside, 2)
     drawn = np.vstack([cohort.values for cohort in model.fitted.generator.draw(most, seed=0)])
-    everyone = np.column_stack(list(_features(study, drawn, reference, inside, outside)))
+    everyone = np.column_stack(list(features(study, drawn, reference, inside, outside)))
     virtual, usual, suspects = np.split(everyone, [len(drawn), len(drawn) + len(reference)])
     attacks = {
         "moments": _by_moments(suspects, virtual, usual),
@@ -86,7 +86,7 @@ def _share_below(values: Reals, among: Reals) -> Reals:
     return below / (2 * max(len(ordered), 1))
 
 
-def _features(study: Study, virtual: Reals, *real: Reals) -> Iterator[Reals]:
+def features(study: Study, virtual: Reals, *real: Reals) -> Iterator[Reals]:
     """Ranks, levels and gaps of all the groups in turn, standardised by the virtual patients."""
     for position, column in enumerate(study.columns):
         values = np.concatenate([group[:, position] for group in (virtual, *real)])

@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from fedvambn.cli import auditing, coordinator, data, demo, forecasting, models, questions, site
+from fedvambn.cli import (
+    auditing,
+    coordinator,
+    data,
+    demo,
+    forecasting,
+    models,
+    questions,
+    reporting,
+    site,
+)
 from fedvambn.cli.output import tell
 from fedvambn_shared.errors import FedvambnError
 
@@ -20,6 +30,7 @@ app.command()(forecasting.forecast)
 app.command()(models.fit)
 app.command()(models.sample)
 app.command()(models.inspect)
+app.command()(reporting.report)
 app.command()(questions.effects)
 app.command()(questions.power)
 app.command()(questions.export)

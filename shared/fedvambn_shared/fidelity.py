@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
@@ -54,6 +55,22 @@ def errors(real: Cohort, virtual: Cohort) -> dict[str, float]:
             drawn = np.nan_to_num([effect_size(virtual, e)[0] for e in real.study.effects])
             found["effect"] = np.sqrt(np.mean(((drawn - sizes) / unsure) ** 2))
     return {name: float(value) for name, value in found.items()}
+
+
+def correlations(cohort: Cohort, positions: NDArray[np.intp]) -> pd.DataFrame:
+    """The matrix that `errors` compares, for these columns. Unordered levels each have a row."""
+    columns = [cohort.study.columns[position] for position in positions]
+    names = pd.MultiIndex.from_tuples(
+        [(c.label, level) for c in columns for level in _apart(c.variable) or [""]],
+        names=["column", "level"],
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return pd.DataFrame(_correlations(_tallies(cohort, positions), FEWEST_PAIRS), names, names)
+
+
+def _apart(variable: Variable) -> tuple[str, ...]:
+    """The levels that are correlated one by one."""
+    return variable.levels if variable.type == "categorical" and len(variable.levels) > 2 else ()
 
 
 def effect_size(cohort: Cohort, effect: Effect) -> tuple[float, float]:
@@ -118,7 +135,7 @@ def _correlations(columns: list[_Tally], fewest: int) -> Floats:
     features, owners = [], []
     for owner, column in enumerate(columns):
         counts = column.counts
-        if column.variable.type == "categorical" and len(counts) > 2:
+        if _apart(column.variable):
             scores = np.eye(len(counts))
         else:
             scores = (np.cumsum(counts) - counts / 2)[None]

@@ -40,11 +40,17 @@ def to_table(cohort: Cohort, first_id: int = 1) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False)
 
 
-def _typed(values: NDArray[np.float64], variable: Variable) -> object:
+def rounded(values: NDArray[np.float64], variable: Variable) -> NDArray[np.float64]:
+    """To the variable's decimals, and within its range."""
     scale = 10.0**variable.decimals
     steps = np.clip(np.rint(values * scale), *variable.steps)
+    return np.asarray(steps / scale + 0.0)  # adding zero turns -0.0 into 0.0
+
+
+def _typed(values: NDArray[np.float64], variable: Variable) -> object:
+    steps = rounded(values, variable)
     if variable.decimals:
-        return steps / scale + 0.0  # adding zero turns -0.0 into 0.0
+        return steps
     blank = np.isnan(steps)
     whole = np.where(blank, -1, steps).astype(np.int64)
     if variable.levels:

@@ -102,7 +102,9 @@ def _workbook(path: Path, rules: TableRules, chooser: Chooser, findings: Finding
                 + suggestion(rules.sheet, book.sheet_names)
             )
         for name in book.sheet_names if rules.sheet is None else [rules.sheet]:
-            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             top = [list(map(text_of, row)) for row in rows[:HEADER_WITHIN]]
             if (at := chooser.header_among(top)) is not None:
                 tables[name] = at, top[at], rows[at + 1 :]

@@ -24,9 +24,7 @@ def identify(sheets: Sequence[Sheet]) -> tuple[list[Rows], Ids]:
     for sheet, (patient, ids) in zip(sheets, own, strict=True):
         column, title = sheet.key("id")
         if column.dtype.kind == "f":
-            rounded = np.flatnonzero(
-                column.abs() >= 2 ** (24 if column.dtype.itemsize == 4 else 53)
-            )
+            rounded = np.flatnonzero(column.abs() >= 2 ** (24 if column.dtype == "float32" else 53))
             sheet.findings.problem(rounded, title, "may be rounded. Store long ids as text.")
         _check_spelling(ids, patient, sheet)
     if len(sheets) == 1:

@@ -72,7 +72,7 @@ def publish(
         place = target if earlier else draft
         seal.write(place / (MODEL_FILE + SUFFIX))
         entry.write(place / _ENTRY)
-        write_file(place / "index.html", model_page(entry).encode())
+        write_file(place / "index.html", model_page(entry, model).encode())
         if not earlier:
             folder.catalogue.mkdir(exist_ok=True)
             draft.rename(target)

@@ -1,0 +1,1 @@
+"""A model as one page, from its released figures alone."""

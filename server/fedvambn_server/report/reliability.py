@@ -1,0 +1,50 @@
+"""Which variables the noise leaves unreliable."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedvambn_server.forecast import MOST_LOST, Outlook
+from fedvambn_server.uncertainty.recording import Readings
+from fedvambn_shared.model import Model
+from fedvambn_shared.privacy.accounting import noise_level
+
+GRADES = ("good", "rough", "unreliable")
+SHIFTS = (0.1, 0.2)  # in standard deviations: a good and a rough distribution stay below these
+LOSSES = (MOST_LOST / 2, MOST_LOST)
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """`shift` is how far noise may have moved the variable's distribution, in its own standard
+    deviations. `lost` is the expected error of its module's correlations, relative to their size.
+    """
+
+    shift: float
+    lost: float
+
+    @property
+    def distribution(self) -> str:
+        return GRADES[int(np.searchsorted(SHIFTS, self.shift))]
+
+    @property
+    def correlations(self) -> str:
+        return GRADES[int(np.searchsorted(LOSSES, self.lost))]
+
+
+def reliability(model: Model) -> dict[str, Reliability]:
+    study, privacy, questions = model.study, model.privacy, model.generator.questions
+    if privacy.rho is None:
+        return dict.fromkeys(study.variables, Reliability(0.0, 0.0))
+    variances = defaultdict(list)
+    for question, variance in zip(questions, Readings.of(model).shifts, strict=True):
+        if (field := questions.layout.fields[question.field]).kind == "value":
+            variances[field.name].append(variance)
+    noise = noise_level(privacy.rho, len(privacy.sites), privacy.colluders)
+    _, *expected = Outlook(study).errors(model.patients, noise)
+    return {
+        name: Reliability(float(np.sqrt(np.median(variances[name]))), errors.lost)
+        for module, errors in zip(study.modules.values(), expected, strict=True)
+        for name in module.variables
+    }
