@@ -69,10 +69,10 @@ def settings(study: Study, statements: Statements) -> list[Setting]:
     return list(found.values())
 
 
-def conditions(study: Study, statements: Statements) -> list[Condition]:
+def conditions(study: Study, statements: Statements, option: str = "--given") -> list[Condition]:
     found: dict[int, Condition] = {}
     for text in listed(statements):
-        place = f"--given {quoted(text)}"
+        place = f"{option} {quoted(text)}"
         label, operator, value = _split(study, place, text, ("=", "!=", "<", "<=", ">", ">="))
         at, *others = columns_named(study, label)
         column = study.columns[at]
