@@ -44,11 +44,14 @@ class Checked:
         cohort = self.reading.cohort
         study = cohort.study
         at_visit = dict(zip(study.visits, cohort.attended.sum(axis=0).tolist(), strict=True))
-        variables = []
+        variables, rows = [], cohort.stacked()[1]
         for name, positions in places(study).items():
             columns = np.unique(positions[positions >= 0])
             due = sum(at_visit.get(study.columns[c].visit or "", len(cohort)) for c in columns)
             values = cohort.values[:, columns]
+            if columns[0] in study.repeated:
+                values = rows[:, columns]
+                due = len(values)
             values = values[~np.isnan(values)]
             entry: dict[str, Any] = {"name": name, "observed": len(values)}
             entry["missing"] = due - len(values)

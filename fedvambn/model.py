@@ -12,6 +12,7 @@ from fedvambn.questions import Notify, Progress, check_count, check_seed, scenar
 from fedvambn_shared import model as shared
 from fedvambn_shared.inference.statements import Statements
 from fedvambn_shared.model.file import read_model, write_model
+from fedvambn_shared.model.rows import patient_size
 from fedvambn_shared.study import Study
 from fedvambn_shared.writing import write_tables
 
@@ -46,6 +47,7 @@ class Model:
         arms: Sequence[Statements] = (),
         cohorts: int | None = None,
         wide: bool = False,
+        days: Sequence[float] | None = None,
         notify: Notify = warnings.warn,
     ) -> pd.DataFrame:
         """`n` virtual patients, one row per patient and attended visit. Equal seeds repeat.
@@ -53,11 +55,13 @@ class Model:
         `given` chooses the patients ("age>=65"), `do` then sets or shifts their values ("arm=ZDV",
         "age+=20"), and `arms` are interventions that they get in turn. With `cohorts`, so many
         cohorts of `n` come from the parameters' uncertainty; see `fedvambn.combine`. `notify` gets
-        what the answer assumes.
+        what the answer assumes. In a study with `time`, each patient has a row on all of `days`.
         """
-        most = VALUES_IN_MEMORY // (len(self.study.variables) * (len(self.study.visits) or 1))
+        most = VALUES_IN_MEMORY // patient_size(self.fitted, days)
         _check_draw(n, seed, cohorts, most, "; `sample_to_file` can write more")
-        chunks = scenarios.tables(self.fitted, n, seed, do, given, arms, cohorts, wide, notify)
+        chunks = scenarios.tables(
+            self.fitted, n, seed, do, given, arms, cohorts, wide, notify, days
+        )
         return pd.concat((table for table, _ in chunks), ignore_index=True)
 
     def sample_to_file(
@@ -72,11 +76,14 @@ class Model:
         arms: Sequence[Statements] = (),
         cohorts: int | None = None,
         wide: bool = False,
+        days: Sequence[float] | None = None,
         notify: Notify = warnings.warn,
     ) -> None:
         """Write what `sample` returns, in flat memory: as CSV, TSV, Parquet or Excel."""
         _check_draw(n, seed, cohorts, PATIENTS_IN_A_FILE)
-        chunks = scenarios.tables(self.fitted, n, seed, do, given, arms, cohorts, wide, notify)
+        chunks = scenarios.tables(
+            self.fitted, n, seed, do, given, arms, cohorts, wide, notify, days
+        )
 
         def tables() -> Iterator[pd.DataFrame]:
             for table, done in chunks:
@@ -178,7 +185,10 @@ class Model:
         privacy = self.fitted.privacy
         if not self.private:
             return "NO PRIVACY: this model and its virtual patients are patient data. Do not share."
-        return f"Private at epsilon {privacy.epsilon:g}, delta {privacy.delta:g}."
+        promise = f"Private at epsilon {privacy.epsilon:g}, delta {privacy.delta:g}"
+        if self.study.cells and self.study.cells.unit == "cell":
+            return f"{promise} for one cell, NOT for a donor of many."
+        return f"{promise}."
 
     def _repr_html_(self) -> str:
         from fedvambn.reporting.notebook import summary

@@ -64,6 +64,10 @@ def sample(
     cohorts: Annotated[
         int | None, Option(help="Draw so many cohorts from the parameters' uncertainty.")
     ] = None,
+    day: Annotated[
+        list[float] | None,
+        Option(help="In a study with `time`, give each patient a row on it. May be repeated."),
+    ] = None,
     wide: options.Wide = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -80,6 +84,7 @@ def sample(
             given=given or (),
             arms=arm or (),
             cohorts=cohorts,
+            days=day or None,
             wide=wide,
             notify=notes.append,
         )

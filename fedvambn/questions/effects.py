@@ -13,6 +13,7 @@ from fedvambn_server.uncertainty.replica import replica_of
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.statements import level_of
 from fedvambn_shared.model import Model
+from fedvambn_shared.model.rows import refuse_repeated
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Study
 from fedvambn_shared.study.schema import Effect
@@ -32,6 +33,7 @@ def effects(
     notify: Notify,
 ) -> pd.DataFrame:
     study = model.study
+    refuse_repeated(study, filter(None, (outcome, group)), "effects")
     asked = _asked(study, outcome, group, contrast)
     rows = [estimate(replica_of(model), effect, adjusted).row() for effect in asked]
     for label in dict.fromkeys(effect.group for effect in asked):

@@ -14,6 +14,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.scenarios import Population
 from fedvambn_shared.inference.statements import Setting, Statements, conditions, listed, settings
 from fedvambn_shared.model import Model
+from fedvambn_shared.model.rows import RowSampler, refuse_repeated, refuse_rows
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import to_table, to_wide
@@ -35,19 +36,22 @@ def tables(
     cohorts: int | None,
     wide: bool,
     notify: Notify,
+    days: Sequence[float] | None = None,
 ) -> Iterator[tuple[pd.DataFrame, float]]:
     """Each chunk's table, and the share that is then done. Patients are numbered through."""
     study = model.study
     labels, worlds = _arms(study, arms or [()], do)
     population = _population(model, given, worlds, notify)
-    sources = [(population, seed)]
+    sources, rows = [(population, seed)], RowSampler(model, seed, days)
+    if cohorts is not None or wide:
+        refuse_rows(study, "--wide" if wide else "--cohorts")
     done, own = 0, {study.patient, study.visit or "", *study.variables}
     for number, (source, its_seed) in enumerate(
         sources if cohorts is None else _plausible(model, population, cohorts, seed), 1
     ):
-        for chunk in source.draw(n, its_seed, worlds):
+        for chunk in rows.parts(source.draw(n, its_seed, worlds)):
             turns = (done % n + np.arange(len(chunk[0]))) % len(worlds)
-            table = to_table(_allocated(chunk, turns), done + 1)
+            table = to_table(rows.draw(_allocated(chunk, turns)), done + 1)
             table = to_wide(study, table) if wide else table
             if arms:
                 turn = turns[table[study.patient].to_numpy() - done - 1]
@@ -72,6 +76,7 @@ def power(
     from fedvambn_server.uncertainty.power import Design
 
     check_count("patients", n, 10**8, least=4)
+    refuse_repeated(model.study, [outcome], "--outcome")
     compared = Outcome(model.generator.questions.layout, outcome)
     ratio = compared.measure == "hazard ratio"
     if not (isinstance(alpha, Real) and 1e-12 <= alpha <= 0.5):
@@ -155,6 +160,14 @@ def _population(
     model: Model, given: Statements, worlds: Sequence[Sequence[Setting]], notify: Notify
 ) -> Population:
     population = Population(model.generator, conditions(model.study, given))
+    columns = model.study.columns
+    refuse_repeated(model.study, (columns[c.column].name for c in population.given), "--given")
+    for column in (columns[setting.column] for world in worlds for setting in world):
+        refuse_repeated(model.study, [column.name], "--do")
+        # Rows are drawn by regression, which is causal only where no row is among the causes.
+        module = model.study.modules[column.module]
+        if module.role != "baseline" and not module.randomised:
+            refuse_rows(model.study, f"To set {column.name}, which is no baseline or arm,")
     notes = [note for world in worlds for note in assumptions(model, world)]
     if population.given and (real := population.share * model.patients) < _THIN:
         notes.append(

@@ -13,10 +13,13 @@ from fedvambn_server.estimation.graph import search_graph
 from fedvambn_server.estimation.marginals import Marginals
 from fedvambn_server.estimation.releases import affordable, measure
 from fedvambn_server.estimation.training import train_privately, warm_start
+from fedvambn_server.rows.stages import RowStages
 from fedvambn_server.sites import Sites
 from fedvambn_server.uncertainty.recording import Readings, record
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Cells
+from fedvambn_shared.model.course import Course
+from fedvambn_shared.model.expression import Expression
 from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.statistics import Headcount
@@ -34,13 +37,17 @@ class Learned:
     patients: float
     edges: tuple[tuple[str, str], ...]
     readings: Readings
+    course: Course | None = None
+    expression: Expression | None = None
 
 
 def learn(study: Study, sites: Sites, seed: int, progress: Progress) -> Learned:
     """On one machine, the same seed and answers give the same requests and the same model."""
-    fit = Fit(study, sites, seed, progress)
+    rows = RowStages(study, sites) if study.by_rows else None
+    fit = Fit(study, rows or sites, seed, progress)
     generator = fit.run()
-    return Learned(generator, fit.patients, generator.network.edges, record(fit.draft))
+    more = rows.finish(generator, seed, progress) if rows else (None, None)
+    return Learned(generator, fit.patients, generator.network.edges, record(fit.draft), *more)
 
 
 class Fit:

@@ -141,14 +141,14 @@ class Family(Number):
     @property
     def edges(self) -> Reals:
         """In ticks: each cell's start, and the end of the last."""
-        return np.r_[self.starts, self.starts[-1] + 1]
+        return np.append(self.starts, self.starts[-1] + 1)
 
 
 class _Bounded(Family):
     def scale(self, ticks: Reals) -> Reals:
         # The arcsine steadies a proportion's variance.
         share = (ticks + 0.5 - self.edges[0]) / np.ptp(self.edges)
-        return np.arcsin(np.sqrt(share.clip(0, 1)))
+        return np.asarray(np.arcsin(np.sqrt(share.clip(0, 1))))
 
     def _spread(self, low: float, high: float) -> Reals:
         return np.asarray(low + (high - low) * np.sin(np.linspace(0, np.pi / 2, CELLS - 5)) ** 2)
@@ -164,7 +164,7 @@ class Beta(_Bounded):
     def masses(self, level: float, tightness: float) -> Reals:
         a, b = self._shapes(level, tightness)
         share = (self.edges - 0.5 - self.starts[0]) / np.ptp(self.starts)
-        return np.diff(betainc(a, b, share.clip(0, 1)))
+        return np.asarray(np.diff(betainc(a, b, share.clip(0, 1))))
 
 
 class Binomial(_Bounded):

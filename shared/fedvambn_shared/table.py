@@ -28,6 +28,8 @@ def places(study: Study) -> dict[str, NDArray[np.intp]]:
 def to_table(cohort: Cohort, first_id: int = 1) -> pd.DataFrame:
     """Patients are numbered from `first_id`. Numbers keep to their ranges and decimals."""
     study = cohort.study
+    if cohort.rows is not None:
+        return _of_rows(cohort, first_id)
     attended = cohort.attended if study.visits else np.ones((len(cohort), 1), bool)
     patient, visit = np.nonzero(attended)
     table: dict[str, object] = {study.patient: patient + first_id}
@@ -45,6 +47,15 @@ def rounded(values: NDArray[np.float64], variable: Variable) -> NDArray[np.float
     scale = 10.0**variable.decimals
     steps = np.clip(np.rint(values * scale), *variable.steps)
     return np.asarray(steps / scale + 0.0)  # adding zero turns -0.0 into 0.0
+
+
+def _of_rows(cohort: Cohort, first_id: int) -> pd.DataFrame:
+    study, (owners, rows) = cohort.study, cohort.stacked()
+    rows, width = rows.reshape(-1, len(study.row_names)), len(study.columns)
+    table = to_table(Cohort(study, rows[:, :width], np.zeros((len(rows), 0), bool)))
+    table[study.patient] = owners + first_id
+    counts = pd.DataFrame(rows[:, width:].astype(np.int64), columns=study.row_names[width:])
+    return pd.concat([table, counts], axis=1)
 
 
 def _typed(values: NDArray[np.float64], variable: Variable) -> object:

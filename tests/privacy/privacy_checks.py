@@ -76,7 +76,8 @@ def check_neighbours(requests, cohort, patients):
     for at in range(len(patients)):
         patient = patients[at : at + 1]
         values = np.r_[patient.values, cohort.values]
-        joined = Cohort(cohort.study, values, np.r_[patient.attended, cohort.attended])
+        rows = None if cohort.rows is None else np.r_[patient.rows, cohort.rows]
+        joined = Cohort(cohort.study, values, np.r_[patient.attended, cohort.attended], rows)
         after, alone = sums_before_noise(requests, joined), sums_before_noise(requests, patient)
         for round, (old, new, own) in enumerate(zip(before, after, alone, strict=True)):
             if any(isinstance(reply, str) for reply in (old, new, own)):

@@ -9,6 +9,7 @@ from hostile_cases import hostile_patients, hostile_request, studies
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from privacy_checks import BUDGET, FALSE_ALARM, check_neighbours, sums_before_noise
+from row_cases import ROW_KINDS, row_case
 from scipy import stats
 
 from fedvambn.auditing.attacks import record
@@ -25,6 +26,15 @@ def of_kind(requests, kind):
     found = [request for request in requests if request.statistic.kind == kind]
     assert found, f"the recorded fit never asks for {kind}, so nothing would test it"
     return found
+
+
+@pytest.fixture
+def case(kind, recorded, trial, rng):
+    """The requests of a kind, the patients of their fit, and hostile ones."""
+    if kind in ROW_KINDS:
+        requests, *patients = row_case(ROW_KINDS[kind])
+        return of_kind(requests, kind), *patients
+    return of_kind(recorded, kind), trial.cohort, hostile_patients(trial.study, rng)
 
 
 def cheap(requests):
@@ -51,27 +61,29 @@ def test_in_any_study_a_patient_stays_within_the_clip(study, patients, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_request_stays_within_the_clip(kind, recorded, trial, rng):
-    honest = of_kind(recorded, kind)[-2:]
+def test_every_kind_of_request_stays_within_the_clip(case, rng):
+    requests, cohort, patients = case
+    honest = requests[-2:]
     bent = [hostile_request(honest[-1], rng) for _ in range(14)]
-    patients = hostile_patients(trial.study, rng)
-    moves = check_neighbours(cheap(honest + bent), trial.cohort[:150], patients)
+    moves = check_neighbours(cheap(honest + bent), cohort[:150], patients)
     assert None not in moves[: len(honest)]
     assert sum(move is not None and move > 0.99 for move in moves) >= 2  # the clip was put to work
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_request_states_its_work(kind, recorded, trial):
+def test_every_kind_of_request_states_its_work(case):
     """The door sizes its batches by it. Memory that torch holds is not seen here."""
-    cohort = made_up(trial.study, 2000, np.random.default_rng(0))
-    for request in of_kind(recorded, kind):
-        work = request.statistic.work(trial.study)
+    requests, cohort, _ = case
+    if not cohort.study.by_rows:
+        cohort = made_up(cohort.study, 2000, np.random.default_rng(0))
+    for request in requests:
+        work = request.statistic.work(cohort.study)
         tracemalloc.start()
         request.statistic.vectors(cohort)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak <= 4 * work * len(cohort)
-        assert work <= most_work(trial.study) / 10
+        assert work <= most_work(cohort.study) / 10
 
 
 @pytest.mark.parametrize("others", [0, 300])

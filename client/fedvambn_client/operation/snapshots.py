@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.cohort import Cohort, cohort_of_rows
 from fedvambn_shared.deployment.documents import PRIVATE, write_file
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.plan import Terms
@@ -22,6 +22,8 @@ class Snapshots:
 
     def freeze(self, plan: str, cohort: Cohort) -> None:
         arrays = {"values": cohort.values, "attended": cohort.attended}
+        if cohort.rows is not None:
+            arrays["owners"], arrays["rows"] = cohort.stacked()
         content = safetensors.numpy.save(
             {name: np.ascontiguousarray(array) for name, array in arrays.items()}, {"format": "1"}
         )
@@ -44,6 +46,8 @@ class Snapshots:
             content = path.read_bytes()
             if path.name == _name(terms.id, content):
                 arrays = safetensors.numpy.load(content)
+                if "rows" in arrays:
+                    return cohort_of_rows(terms.study, arrays["owners"], arrays["rows"])
                 return Cohort(terms.study, arrays["values"], arrays["attended"])
         raise FedvambnError(
             f"The snapshot of plan {terms.id[:8]} in {self._folder} is missing or damaged. Restore "

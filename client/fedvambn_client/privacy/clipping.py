@@ -91,4 +91,6 @@ def _in_lanes(
     values = np.full((shape[0], patients.values.shape[1]), np.nan)
     attended = np.zeros((shape[0], patients.attended.shape[1]), bool)
     values[lanes], attended[lanes] = patients.values, patients.attended
-    return statistic.vectors(Cohort(patients.study, values, attended)).reshape(shape)[lanes]
+    rows = np.full(shape[0], None)
+    rows[lanes] = patients.rows
+    return statistic.vectors(Cohort(patients.study, values, attended, rows)).reshape(shape)[lanes]

@@ -121,8 +121,30 @@ def _workbook(path: Path, rules: TableRules, chooser: Chooser, findings: Finding
     return Stored({i: pd.Series([row[i] for row in body], dtype=object) for i in chosen}, findings)
 
 
+def _annotated(path: Path, rules: TableRules, chooser: Chooser, findings: Findings) -> Stored:
+    """AnnData: the cells' names, their annotations, and the layer `counts` or else X."""
+    try:
+        import anndata
+    except ImportError as error:
+        raise FedvambnError(
+            f"{path} needs the library anndata. Install it with: pip install 'fedvambn[cells]'"
+        ) from error
+    with _explained(path, OSError, KeyError, ValueError, TypeError):
+        data = anndata.read_h5ad(path)
+        notes = data.obs.reset_index(names=data.obs.index.name or "cell", allow_duplicates=True)
+        chosen = chooser.choose([*map(str, notes.columns), *data.var_names], findings)
+        genes = [position for position in chosen if position >= notes.shape[1]]
+        layer = "counts" if "counts" in data.layers else None
+        counts = data[:, [position - notes.shape[1] for position in genes]].to_df(layer)
+    columns = {i: notes.iloc[:, i] for i in chosen if i < notes.shape[1]}
+    columns |= {i: pd.Series(counts.iloc[:, at].to_numpy()) for at, i in enumerate(genes)}
+    findings.first_row = 0
+    return Stored(columns, findings)
+
+
 _READERS: dict[str, Callable[[Path, TableRules, Chooser, Findings], Stored]] = {
     **dict.fromkeys(_STATISTICAL, _statistical),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
     **dict.fromkeys((".parquet", ".pq"), _parquet),
+    ".h5ad": _annotated,
 }

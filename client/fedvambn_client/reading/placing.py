@@ -128,7 +128,7 @@ class Placing:
             if converted or len(outside):
                 taken = np.clip(taken, *column.bounds) * column.factor + column.offset
                 taken = np.clip(taken, *variable.range)
-            if variable.type == "count":
+            if variable.counted:
                 whole = np.clip(np.rint(taken), *variable.steps)
                 if not converted:
                     why = "rounded, as a count is a whole number."

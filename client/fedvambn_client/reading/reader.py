@@ -10,6 +10,7 @@ from fedvambn_client.reading import patients
 from fedvambn_client.reading.findings import Findings, Rows
 from fedvambn_client.reading.options import ReadOptions, declare
 from fedvambn_client.reading.placing import Placing
+from fedvambn_client.reading.rows import as_read, place_rows
 from fedvambn_client.reading.sheet import load_sheets
 from fedvambn_client.reading.sources import Source
 from fedvambn_client.reading.timing import read_starts, read_timing
@@ -30,6 +31,7 @@ class Reading:
     sites: dict[str, Rows]  # the patients under each label of `split_by`
     notes: tuple[str, ...]
     clipped: Mapping[str, int]  # how many values of each variable
+    order: Rows | None = None  # in a study `by_rows`, puts the cohort's rows as the tables had them
 
     def by_site(self) -> dict[str, Cohort]:
         return {label: self.cohort[members] for label, members in self.sites.items()}
@@ -59,7 +61,8 @@ def read(
     With `partial`, the data may lack any variable without saying so.
     """
     mapping, log = declare(study, options), Findings("")
-    sheets = load_sheets(study, source, split_by, mapping, partial, log)
+    wider, mapping = as_read(study, mapping)
+    sheets = load_sheets(wider, source, split_by, mapping, partial and not study.cells, log)
     on_rows, ids = patients.identify(sheets)
     if len(ids) * len(study.columns) > CELLS:
         raise FedvambnError(
@@ -67,11 +70,15 @@ def read(
             f"columns exceed the limit of {CELLS:,} values. Use fewer patients or variables."
         )
     site, labels = patients.read_sites(sheets, on_rows, ids)
-    start = read_starts(sheets, on_rows, ids)
-    placing = Placing(study, ids, site, mapping.clip)
-    for sheet, patient in zip(sheets, on_rows, strict=True):
-        values = read_values(study, sheet, mapping)
-        placing.add(sheet, patient, read_timing(study, sheet, patient, start), values)
+    if study.by_rows:
+        cohort, clipped, order = place_rows(study, sheets, on_rows, ids, site, mapping, partial)
+    else:
+        start = read_starts(sheets, on_rows, ids)
+        placing = Placing(study, ids, site, mapping.clip)
+        for sheet, patient in zip(sheets, on_rows, strict=True):
+            values = read_values(study, sheet, mapping)
+            placing.add(sheet, patient, read_timing(study, sheet, patient, start), values)
+        cohort, clipped, order = placing.cohort(), placing.clipped, None
     log.stop_on_problems()
     members = (
         np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
@@ -79,4 +86,4 @@ def read(
         else []
     )
     sites = dict(sorted(zip(labels, members, strict=True)))
-    return Reading(placing.cohort(), ids, sites, tuple(log.notes), placing.clipped)
+    return Reading(cohort, ids, sites, tuple(log.notes), clipped, order)

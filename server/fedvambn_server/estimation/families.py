@@ -21,7 +21,7 @@ def nearest_member(family: Family, shares: Reals, piles: Reals) -> tuple[Reals, 
         return shares, piles
 
     def masses(parameters: Reals) -> Reals:
-        return family.masses(*parameters).clip(0) + 1e-200
+        return np.asarray(family.masses(*parameters).clip(0) + 1e-200)
 
     def misfit(parameters: Reals) -> float:
         mass = masses(parameters)

@@ -28,4 +28,6 @@ def fit_model(
         patients=learned.patients,
         edges=learned.edges,
         readings=learned.readings.arrays(),
+        course=learned.course,
+        expression=learned.expression,
     )

@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.expression import Expression
 from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.privacy.record import PrivacyRecord
 from fedvambn_shared.study import Study
+
+if TYPE_CHECKING:  # it builds on inference, which builds on this package
+    from fedvambn_shared.model.course import Course
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,3 +23,5 @@ class Model:
     patients: float  # noisy
     edges: tuple[tuple[str, str], ...]
     readings: Mapping[str, Reals] = field(default_factory=dict)  # unshrunk, with their noise
+    course: "Course | None" = None  # how a patient's rows relate, in a study `by_rows`
+    expression: Expression | None = None  # in a study with cells

@@ -16,6 +16,8 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.model import Model
+from fedvambn_shared.model.course import Course
+from fedvambn_shared.model.expression import Expression, expression_shapes
 from fedvambn_shared.model.generator import Decoder, Generator
 from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.network import Array, Network
@@ -65,6 +67,8 @@ def write_model(model: Model, path: Path | str) -> None:
     groups: dict[str, Mapping[Any, Array]] = {
         "released": dict(enumerate(model.released)),
         "readings": model.readings,
+        "course": {name: getattr(model.course, name) for name in Course.ARRAYS if model.course},
+        "genes": model.expression.arrays() if model.expression else {},
         "ranking": dict(enumerate(generator.questions.ranking)),
         "cuts": dict(enumerate(generator.cuts)),
         "network": generator.network.arrays(),
@@ -177,6 +181,11 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
     generator = Generator(questions, network, decoders, listed("cuts", len(questions)))
     released = tuple(listed("released", len(description.privacy.releases)))
     _check_record(description.privacy, released)
+    study, course, expression = description.study, None, None
+    if study.time is not None or (study.cells and study.cells.unit == "patient"):
+        course = Course(generator, *(arrays[f"course/{name}"] for name in Course.ARRAYS))
+    if study.cells is not None:
+        expression = Expression(study, *(arrays[f"genes/{n}"] for n in expression_shapes(study)))
     return Model(
         description.study,
         description.privacy,
@@ -185,4 +194,6 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
         description.patients,
         network.edges,
         {name[9:]: array for name, array in arrays.items() if name.startswith("readings/")},
+        course=course,
+        expression=expression,
     )

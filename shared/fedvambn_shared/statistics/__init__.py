@@ -4,10 +4,26 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fedvambn_shared.statistics.changes import Changes
+from fedvambn_shared.statistics.genes import GeneGradients
 from fedvambn_shared.statistics.gradients import Gradients
 from fedvambn_shared.statistics.headcount import Headcount
+from fedvambn_shared.statistics.rows import RowCounts, RowMeans
 from fedvambn_shared.statistics.sums import Products, Sums
 
-Statistic = Annotated[Headcount | Sums | Products | Gradients, Field(discriminator="kind")]
+Statistic = Annotated[
+    Headcount | Sums | Products | Gradients | RowCounts | RowMeans | Changes | GeneGradients,
+    Field(discriminator="kind"),
+]
 
-__all__ = ["Gradients", "Headcount", "Products", "Statistic", "Sums"]
+__all__ = [
+    "Changes",
+    "GeneGradients",
+    "Gradients",
+    "Headcount",
+    "Products",
+    "RowCounts",
+    "RowMeans",
+    "Statistic",
+    "Sums",
+]

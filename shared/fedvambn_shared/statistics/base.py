@@ -20,6 +20,8 @@ def encoding_work(study: Study) -> int:
 
 def most_work(study: Study) -> int:
     """What a site will do for one patient in one round: several times all pairs of answers."""
+    if study.by_rows:
+        return 2**25  # a patient may have hundreds of rows
     levels = sum(len(column.variable.levels) for column in study.columns)
     return min(2**20 + 32 * (len(layout_of(study).fields) + levels) ** 2, 2**25)
 

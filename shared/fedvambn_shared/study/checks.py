@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import graph, limits
+from fedvambn_shared.study.rows import row_mistakes
 
 if TYPE_CHECKING:
     from fedvambn_shared.study.schema import Endpoint, Module, Study, Variable
@@ -42,6 +43,7 @@ def _contents(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
         yield from _module(study, f"modules.{name}", module)
         if not module.variables and not set_aside:
             yield f"modules.{name}: it has no variables. Add some, or remove the module."
+    yield from row_mistakes(study, set_aside)
     yield from _effects(study, set_aside)
     yield from _texts("endpoints", study.endpoints)
     for name, endpoint in study.endpoints.items():

@@ -15,7 +15,16 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import nearest, quoted, suggestion
 from fedvambn_shared.study import limits
 from fedvambn_shared.study.checks import Mistakes
-from fedvambn_shared.study.schema import Edges, Effect, Endpoint, Module, Study, Variable, Window
+from fedvambn_shared.study.schema import (
+    CountMatrix,
+    Edges,
+    Effect,
+    Endpoint,
+    Module,
+    Study,
+    Variable,
+    Window,
+)
 from fedvambn_shared.untrusted import DEEPEST, check_shape
 
 Location = tuple[int | str, ...]
@@ -113,7 +122,7 @@ def _mend_key(fields: dict[str, Any], location: Location) -> str:
     for part in parents:
         table = table[part]
     kinds: dict[object, type[BaseModel]] = {"modules": Module, "effects": Effect, "edges": Edges}
-    kinds |= {"endpoints": Endpoint, "windows": Window}
+    kinds |= {"endpoints": Endpoint, "windows": Window, "cells": CountMatrix}
     kind = Study if not parents else Variable if len(parents) > 2 else kinds[parents[0]]
     value = table.pop(key)
     if close := nearest(str(key), kind.model_fields):

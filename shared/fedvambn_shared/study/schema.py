@@ -85,6 +85,7 @@ class Module(_Frozen):
     role: Role
     randomised: StrictBool | None = None
     visits: Visits = ()
+    repeated: StrictBool = False  # measured in each row of a study with `time` or `cells`
     variables: dict[Text, Variable] = Field(max_length=limits.VARIABLES)
 
 
@@ -117,6 +118,19 @@ class Window(_Frozen):
     range: tuple[StrictInt, StrictInt]
 
 
+class CountMatrix(_Frozen):
+    """Each row is a cell, with a count for each of `genes`. `unit` is whom privacy protects.
+
+    `library` names the variable that is their sum, and `batch` one whose levels are batches.
+    """
+
+    unit: Literal["patient", "cell"] | None = None
+    genes: tuple[Text, ...] = Field(max_length=limits.GENES, fail_fast=True)
+    library: Text
+    batch: Text | None = None
+    latents: StrictInt = Field(default=10, ge=1, le=32)
+
+
 class Edges(_Frozen):
     """Pairs of (from, to); each end is `module` or `module@visit`."""
 
@@ -143,6 +157,8 @@ class Study(_Frozen):
     visit: Text | None = None
     visits: Visits = ()
     windows: dict[Text, Window] = Field(default={}, max_length=limits.VISITS)
+    time: Text | None = None  # the variable that holds each row's day, in place of visits
+    cells: CountMatrix | None = None
     modules: dict[Text, Module] = Field(max_length=limits.MODULES)
     effects: tuple[Effect, ...] = Field(default=(), max_length=limits.EFFECTS)
     endpoints: dict[Text, Endpoint] = Field(default={}, max_length=limits.ENDPOINTS)
@@ -183,6 +199,21 @@ class Study(_Frozen):
             if effect.group not in labels
         )
         return tuple(dict.fromkeys([*self.effects, *more]))
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether a patient has any number of rows, of which `columns` describe one."""
+        return self.time is not None or self.cells is not None
+
+    @cached_property
+    def repeated(self) -> tuple[int, ...]:
+        """The positions of the columns that differ between such rows."""
+        return tuple(at for at, c in enumerate(self.columns) if self.modules[c.module].repeated)
+
+    @cached_property
+    def row_names(self) -> tuple[str, ...]:
+        """What such a row holds: the columns, then the genes."""
+        return (*(c.label for c in self.columns), *(self.cells.genes if self.cells else ()))
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""The further stages of a study whose rows are irregular visits, or cells."""

@@ -1,0 +1,194 @@
+"""A Gaussian process over time for the scores of repeated modules (after Fortuin et al. 2019).
+
+The network describes a patient at one of their rows. The process says how two rows of a patient
+relate: each repeated score is its regression on the once-only scores, plus a trend by arm, plus a
+rest. Kernels share out that rest: a lasting level, squared exponentials of several lengths, and a
+part that is new in every row. Cells have no days, and so only the first and the last of these.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.inference.latent import Latent, latent_of
+from fedvambn_shared.inference.posterior import condition
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.generator import Generator
+from fedvambn_shared.model.questions import Questions
+from fedvambn_shared.statistics.changes import MOST_BINS, ramps
+from fedvambn_shared.statistics.rows import doublings
+
+Positions = NDArray[np.intp]
+
+WAVES = 6  # random Fourier features for each kernel, drawn afresh for each patient
+DAY_QUANTILES = 41
+
+
+def split_questions(questions: Questions) -> tuple[Positions, Positions]:
+    """The once-only questions, and the repeated ones other than the day's."""
+    study = questions.layout.study
+    fields = [questions.layout.fields[question.field] for question in questions]
+    repeated = np.array([study.modules[field.module].repeated for field in fields])
+    day = np.array([field.kind != "no module" and field.name == study.time for field in fields])
+    return np.flatnonzero(~repeated), np.flatnonzero(repeated & ~day)
+
+
+def arm_tables(questions: Questions) -> list[tuple[int, Reals]]:
+    """For each level of each arm, its field and an indicator with mean zero."""
+    return [
+        (f, table - questions.ranking[f] @ table)
+        for f, field in enumerate(questions.layout.fields)
+        if field.discrete
+        for table in np.eye(field.likelihood.size)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    generator: Generator
+    rows: Reals  # the share of patients with 1 row, 2 or 3, 4 to 7, and so on
+    days: Reals  # DAY_QUANTILES evenly spaced quantiles of a row's day
+    knots: Reals  # the days at which the trend bends
+    trend: Reals  # (1 and `arm_tables`) by ramps by repeated questions
+    lengths: Reals  # of the squared exponentials, in days
+    weights: Reals  # (lasting, each length, new) by repeated questions: shares of the rest
+
+    ARRAYS: ClassVar = ("rows", "days", "knots", "trend", "lengths", "weights")
+
+    def __post_init__(self) -> None:
+        """Raises ValueError unless the parts fit together; they may come from a stranger's file."""
+        questions, count = self.generator.questions, len(self.moving)
+        shapes = (
+            (self.rows, (doublings(questions.layout.study),)),
+            (self.days, (DAY_QUANTILES,)),
+            (self.knots, (min(self.knots.size, MOST_BINS),)),
+            (self.trend, (1 + len(arm_tables(questions)), self.knots.size - 1, count)),
+            (self.lengths, (min(self.lengths.size, MOST_BINS),)),
+            (self.weights, (self.lengths.size + 2, count)),
+        )
+        if any(array.shape != shape for array, shape in shapes):
+            raise ValueError("an array of its course has the wrong shape")
+        shares = all((a >= 0).all() and np.allclose(a.sum(0), 1) for a in (self.rows, self.weights))
+        if not shares or (np.r_[np.diff(self.knots), self.lengths] < 1e-15).any():
+            raise ValueError("its course has shares, knots or lengths that cannot be")
+
+    @property
+    def latent(self) -> Latent:
+        return latent_of(self.generator)
+
+    @cached_property
+    def still(self) -> Positions:
+        return split_questions(self.generator.questions)[0]
+
+    @cached_property
+    def moving(self) -> Positions:
+        return split_questions(self.generator.questions)[1]
+
+    @cached_property
+    def regression(self) -> tuple[Reals, Reals, Reals]:
+        """Of all scores on the once-only ones: intercepts, slopes and the rest's covariance."""
+        latent, still = self.latent, self.still
+        mean = latent.chances @ latent.means
+        apart = latent.means - mean
+        total = latent.covariance + apart.T * latent.chances @ apart
+        slopes = total[:, still] @ np.linalg.pinv(total[np.ix_(still, still)], 1e-9, True)
+        return mean - slopes @ mean[still], slopes, total - slopes @ total[still]
+
+    def drift(self, days: Reals) -> Reals:
+        """Combinations of arms by days by repeated questions. Its mean over all rows is zero."""
+        latent, fields = self.latent, self.latent.layout.fields
+        tables = arm_tables(latent.questions)
+        groups = [table[latent.levels[fields[f].node]] for f, table in tables]
+        trend = np.tensordot(np.array([np.ones(len(latent.chances)), *groups]).T, self.trend, 1)
+        return np.asarray((ramps(days, self.knots) - ramps(self.days, self.knots).mean(0)) @ trend)
+
+    @cached_property
+    def rest(self) -> Reals:
+        """The covariance of the repeated scores around their regression and trend."""
+        rest = self.regression[2][np.ix_(self.moving, self.moving)]
+        drift = self.latent.chances @ (self.drift(self.days) ** 2).mean(1)
+        left = np.sqrt((1 - drift / rest.diagonal().clip(1e-9)).clip(0.05))
+        return np.asarray(rest * np.outer(left, left))
+
+    @cached_property
+    def roots(self) -> Reals:
+        """For each kernel, a root of the covariance that it carries."""
+        # Scores with unlike kernels share less, so what they do share is made stronger.
+        sizes, spreads = np.sqrt(self.weights), np.sqrt(self.rest.diagonal().clip(1e-9))
+        wanted = self.rest / np.outer(spreads, spreads) / (sizes.T @ sizes).clip(0.3)
+        values, vectors = np.linalg.eigh(wanted)
+        root = vectors * np.sqrt(values.clip(0.02))
+        root *= (spreads / np.linalg.norm(root, axis=1))[:, None]
+        return np.asarray(sizes[:, :, None] * root)
+
+    def kernels(self, days: Reals) -> Reals:
+        """Kernels by rows by rows, for one patient."""
+        gaps = np.subtract.outer(days, days) / np.r_[np.inf, self.lengths][:, None, None]
+        return np.concatenate([np.exp(-(gaps**2) / 2), np.eye(len(days))[None]])
+
+    def draw(
+        self, patients: Cohort, rng: np.random.Generator, days: Reals | None = None
+    ) -> tuple[Positions, Reals]:
+        """Rows for these patients' once-only values, and the patient of each, in order.
+
+        Each patient gets a row on all of `days`, or else as many as real patients have.
+        """
+        study, latent = patients.study, self.latent
+        intercepts, slopes, _ = self.regression
+        once = patients.values.copy()
+        once[:, list(study.repeated)] = np.nan
+        known = condition(self.generator, Cohort(study, once, patients.attended))
+        scores = np.hstack([posterior.scores(rng)[..., 0] for _, posterior in known]).T
+        centres = intercepts + scores[:, self.still] @ slopes.T
+        if days is None:
+            owners, days = self._schedule(centres, rng)
+        else:
+            owners, days = np.arange(len(once)).repeat(len(days)), np.tile(days, len(once))
+        apart = scores[:, None, latent.discrete] - latent.means[:, latent.discrete]
+        arms = (apart**2).sum(2).argmin(1)[owners]
+        drawn = centres[owners]
+        drawn[:, self.moving] += self._wander(owners, days, rng)
+        for arm in np.unique(arms):
+            drawn[np.ix_(arms == arm, self.moving)] += self.drift(days[arms == arm])[arm]
+        rows, repeated = once[owners], list(study.repeated)
+        rows[:, repeated] = latent.layout.decode(latent.cells(drawn.T), rng).values[:, repeated]
+        if study.time is not None:
+            rows[:, study.position(study.time)] = days
+        return owners, rows
+
+    def _schedule(self, centres: Reals, rng: np.random.Generator) -> tuple[Positions, Reals]:
+        """Days from evenly spaced strata of the day's distribution, given the once-only scores."""
+        latent, study = self.latent, self.latent.layout.study
+        least = 2 ** rng.choice(len(self.rows), len(centres), p=self.rows / self.rows.sum())
+        counts = rng.integers(least, 2 * least)
+        owners = np.arange(len(centres)).repeat(counts)
+        if study.time is None:
+            return owners, np.zeros(len(owners))
+        field = latent.layout.column_fields[study.position(study.time)]
+        (q,) = latent.questions.of_field[field]
+        turn = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        quantiles = (turn + rng.random(len(owners))) / counts[owners]
+        scores = centres[owners, q] + np.sqrt(self.regression[2][q, q]) * ndtri(quantiles)
+        cells = np.searchsorted(latent.cuts[q], scores).astype(np.int16)
+        days = latent.layout.fields[field].likelihood.sample(cells, rng)
+        visits = np.unique(np.c_[owners, days], axis=0)
+        return visits[:, 0].astype(np.intp), visits[:, 1]
+
+    def _wander(self, owners: Positions, days: Reals, rng: np.random.Generator) -> Reals:
+        """Rows by repeated questions. Each row is exactly normal, and covariances are exact."""
+        patients, size = owners[-1] + 1, len(self.moving)
+        total = (rng.standard_normal((patients, size)) @ self.roots[0].T)[owners]
+        total += rng.standard_normal((len(owners), size)) @ self.roots[-1].T
+        for length, root in zip(self.lengths, self.roots[1:-1], strict=True):
+            waves = np.zeros_like(total)
+            for _ in range(WAVES):
+                angle = (rng.standard_normal(patients)[owners] * days / length)[:, None]
+                a, b = rng.standard_normal((2, patients, size))[:, owners]
+                waves += a * np.cos(angle) + b * np.sin(angle)
+            total += waves @ root.T / np.sqrt(WAVES)
+        return np.asarray(total)
