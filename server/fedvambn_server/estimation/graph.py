@@ -18,13 +18,14 @@ def search_graph(
     outline: Outline, links: Links, correlations: Correlations, patients: float
 ) -> Parents:
     """`links` has every allowed edge, and so holds all that the releases say."""
-    score = score_of(outline, links, correlations, patients)
+    evidence, order = Evidence(outline, correlations, patients), outline.order
+    counts, position = evidence.parameters(links), {name: at for at, name in enumerate(order)}
+    score = Bic(
+        _statistics(outline, links.covariance, patients),
+        dict(zip(order, evidence.effective.tolist(), strict=True)),
+        {(a, b): float(counts[position[a], position[b]]) for a, b in outline.allowed},
+    )
     return tabu_search(score, sorted(outline.allowed), sorted(_required(outline)))
-
-
-def score_of(outline: Outline, links: Links, correlations: Correlations, patients: float) -> Bic:
-    effective, parameters = _evidence(outline, links, correlations, patients)
-    return Bic(_statistics(outline, links.covariance, patients), effective, parameters)
 
 
 def _required(outline: Outline) -> set[Edge]:
@@ -71,31 +72,32 @@ def _statistics(outline: Outline, covariance: Reals, patients: float) -> Statist
     )
 
 
-def _evidence(
-    outline: Outline, links: Links, correlations: Correlations, patients: float
-) -> tuple[dict[str, float], dict[Edge, float]]:
+class Evidence:
     """BIC must count the noise as well as the patients, or noise turns into edges.
 
     A node's effective number of patients is the inverse variance of a typical correlation. An edge
     frees the coefficients that stand out. It also pays for itself, for the choice of those among
     its block (as in the extended BIC), and for what the rest would fit by chance.
     """
-    terms, order = correlations.terms, outline.order
-    sampling = 1 / (patients * terms.scale)
-    precision = correlations.by_question(1 / (sampling + correlations.noise)) * outline.free
-    effective = np.array(
-        [np.quantile(precision[outline.node_of == n], 0.8) for n in range(len(order))]
-    )
-    effective = np.maximum(effective, 20)
-    inverse = np.linalg.inv(links.covariance)
-    partial = inverse**2 / np.outer(np.diag(inverse), np.diag(inverse))
-    clear = outline.block_sums(precision * partial > np.log(np.maximum(precision, 20)))
-    # Shrinkage has removed all but this share of each reading's error.
-    kept = correlations.by_question(np.minimum(correlations.variance / correlations.noise, 1))
-    chance = outline.block_sums(kept**2 * outline.free) / np.log(effective)
-    clear = np.maximum(clear, 1)
-    choice = 2 * np.log(np.maximum(outline.block_sums(outline.free) / clear, 1)) / np.log(effective)
-    counts = 1 + clear * (1 + choice) + chance
-    position = {name: at for at, name in enumerate(order)}
-    parameters = {(a, b): float(counts[position[a], position[b]]) for a, b in outline.allowed}
-    return dict(zip(order, effective.tolist(), strict=True)), parameters
+
+    def __init__(self, outline: Outline, correlations: Correlations, patients: float) -> None:
+        self.outline, self.correlations = outline, correlations
+        sampling = 1 / (patients * correlations.terms.scale)
+        precision = correlations.by_question(1 / (sampling + correlations.noise)) * outline.free
+        typical = [
+            np.quantile(precision[outline.node_of == n], 0.8) for n in range(len(outline.order))
+        ]
+        self.precision, self.effective = precision, np.maximum(typical, 20)
+
+    def parameters(self, links: Links) -> Reals:
+        """Parents by children, in the outline's order."""
+        outline, correlations, precision = self.outline, self.correlations, self.precision
+        inverse, worth = np.linalg.inv(links.covariance), np.log(self.effective)
+        partial = inverse**2 / np.outer(np.diag(inverse), np.diag(inverse))
+        clear = outline.block_sums(precision * partial > np.log(np.maximum(precision, 20)))
+        # Shrinkage has removed all but this share of each reading's error.
+        kept = correlations.by_question(np.minimum(correlations.variance / correlations.noise, 1))
+        chance = outline.block_sums(kept**2 * outline.free) / worth
+        clear = np.maximum(clear, 1)
+        choice = 2 * np.log(np.maximum(outline.block_sums(outline.free) / clear, 1)) / worth
+        return np.asarray(1 + clear * (1 + choice) + chance)

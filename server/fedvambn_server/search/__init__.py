@@ -4,6 +4,7 @@ from fedvambn_server.search.bic import Bic
 from fedvambn_server.search.fit import fit_network, learn_network
 from fedvambn_server.search.statistics import Discrete, Gaussian, Statistics
 from fedvambn_server.search.tabu import tabu_search
+from fedvambn_server.search.together import search_together
 
 __all__ = [
     "Bic",
@@ -12,5 +13,6 @@ __all__ = [
     "Statistics",
     "fit_network",
     "learn_network",
+    "search_together",
     "tabu_search",
 ]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dtrsm
 from scipy.special import xlogy
 
+from fedvambn_server.search.blocks import gram, log_determinant
 from fedvambn_server.search.scatter import cells_of
 from fedvambn_server.search.statistics import Statistics
 from fedvambn_shared.network import Array
@@ -147,7 +148,7 @@ class Bic:
         cells = self._cells
         size = cells.sizes[child]
         owners, (counts, scatter) = cells.squares(factors, tuple(toggles.tolist()), family)
-        residual = _log_determinant(scatter, size)
+        residual = log_determinant(scatter, size)
         return np.bincount(owners, self._likelihood(counts, residual, size, len(family) - size))
 
     def _sweep(
@@ -193,9 +194,9 @@ class Bic:
             absent = ~held[start:end:width]
             signs = 2.0 * absent - 1
             before = cells.blocks(factors, width).take(places, axis=1) * absent[:, None, None]
-            before -= _gram(part[:, :inputs])
-            pair = np.array([before, before - _gram(part[:, inputs:])]) * signs[:, None, None]
-            old, new = _log_determinant(pair, width)
+            before -= gram(part[:, :inputs])
+            pair = np.array([before, before - gram(part[:, inputs:])]) * signs[:, None, None]
+            old, new = log_determinant(pair, width)
             changed = residual[:, None] + new - old
             each = self._likelihood(counts[:, None], changed, size, inputs + signs * width)
             fits[nodes] = each.sum(axis=0)
@@ -208,24 +209,3 @@ class Bic:
             freedom = np.where(freedom > size - 1, freedom, np.nan)
         spread = residual + size * (LOG_TWO_PI - np.log(freedom))
         return np.asarray(-0.5 * (counts * spread + size * freedom))
-
-
-def _gram(part: Array) -> Array:
-    """[strata, rows, nodes, width] to each node's cross-products [strata, nodes, width, width]."""
-    if part.shape[-1] == 1:
-        return np.asarray((part * part).sum(axis=1)[..., None])
-    part = part.swapaxes(1, 2)
-    return np.asarray(part.mT @ part)
-
-
-def _log_determinant(matrices: Array, size: int) -> Array:
-    """That of the last `size` dimensions given the others; not finite unless it is positive."""
-    if matrices.shape[-1] == 1:
-        return np.asarray(np.log(matrices[..., 0, 0]))
-    try:
-        pivots = np.linalg.cholesky(matrices).diagonal(axis1=-2, axis2=-1)
-        return np.asarray(2 * np.log(pivots[..., -size:]).sum(axis=-1))
-    except np.linalg.LinAlgError:
-        # One singular matrix spoils the batch, so take the slower way that marks each.
-        whole, given = map(np.linalg.slogdet, (matrices, matrices[..., :-size, :-size]))
-        return np.asarray(whole.logabsdet - given.logabsdet + np.log(whole.sign * given.sign))

@@ -1,10 +1,11 @@
 """Other models that the same releases could have come from, to draw several cohorts with."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
 import numpy as np
-from scipy.linalg import cholesky
+from scipy.linalg import cholesky, orth
 
 from fedvambn_server.estimation.links import Graph, Links
 from fedvambn_server.estimation.ranks import contrasts
@@ -37,7 +38,7 @@ class Plausible:
         # Thresholds and gaps both leave less to learn from than a patient's scores would.
         self.blunt = 1 / np.sqrt(np.outer(curves[0], curves[0]) ** 2 * terms.both + 1e-3)
         self.blunt_mean = 1 / np.sqrt(curves[0] ** 2 * terms.both.diagonal() + 1e-3)
-        self.pinned = _pinned(replica)
+        self.pinned = list(_pinned(replica))
         self.gaps, self.variance = _terms(replica)
 
     def draw(self, rng: np.random.Generator) -> Generator:
@@ -47,9 +48,12 @@ class Plausible:
         sampled = scores @ scores.T / _SAMPLE / np.outer(spread, spread) - self.covariance
         moments = replica.terms.correlations(rng.normal(self.gaps, np.sqrt(self.variance)))
         noise = moments * self.slope / (self.slope**2 + 0.003)
-        step = sampled * scale * self.blunt * np.maximum(self.pinned, 1) + noise * (
-            self.pinned == 0
-        )
+        sampled *= scale * self.blunt
+        step = sampled + noise
+        for group, outcome, projection, error in self.pinned:
+            block = np.ix_(group, outcome)
+            step[block] += projection @ (error * sampled[block] - step[block])
+            step.T[block] = step[block]
         sizes, directions = np.linalg.eigh(self.covariance + step * replica.outline.free)
         root = directions * np.sqrt(sizes.clip(0.02))
         root /= np.linalg.norm(root, axis=1, keepdims=True)
@@ -100,23 +104,21 @@ def _complete(replica: Replica) -> Graph:
     return Graph(outline, parents)
 
 
-def _pinned(replica: Replica) -> Reals:
-    """For the pairs that declared effects measure in full, their whole error over sampling's."""
+def _pinned(replica: Replica) -> Iterator[tuple[list[int], list[int], Reals, float]]:
+    """For each group and outcome with a release of their own: their questions, the projection on
+    the measured contrasts, and the whole error of those over their sampling error."""
     layout, questions, readings = replica.layout, replica.questions, replica.readings
     pairs: dict[tuple[int, int], list[tuple[Reals, float]]] = {}
     for at, effect in enumerate(layout.study.comparisons):
         group, outcome = field_of(layout, effect.group), field_of(layout, effect.outcome)
-        levels = np.array(layout.study.columns[layout.study.position(effect.group)].variable.levels)
-        signs = 1.0 * (levels == effect.contrast[0]) - (levels == effect.contrast[1])
+        levels = layout.study.columns[layout.study.position(effect.group)].variable.levels
+        first, second = contrasts(questions, group)[[levels.index(c) for c in effect.contrast]]
         ratio = readings.effect_noise[at, at] / (readings.effects[at, 1] + 1e-30)
-        pairs.setdefault((group, outcome), []).append((signs, ratio))
-    found = np.zeros((len(questions), len(questions)))
+        pairs.setdefault((group, outcome), []).append((first - second, ratio))
     for (group, outcome), own in pairs.items():
-        rank = np.linalg.matrix_rank(np.array([signs for signs, _ in own]))
-        if rank == layout.fields[group].likelihood.size - 1:
-            block = np.ix_(questions.of_field[group], questions.of_field[outcome])
-            found[block] = np.sqrt(1 + np.mean([ratio for _, ratio in own]).clip(0, 1e4))
-    return np.maximum(found, found.T)
+        basis = orth(np.array([direction for direction, _ in own]).T)
+        error = np.sqrt(1 + np.mean([ratio for _, ratio in own]).clip(0, 1e4))
+        yield questions.of_field[group], questions.of_field[outcome], basis @ basis.T, error
 
 
 def _terms(replica: Replica) -> tuple[Reals, Reals]:

@@ -1,16 +1,16 @@
 """How often the search finds each edge, in releases simulated with their sampling and noise."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fedvambn_server.estimation.correlations import UNMEASURED
-from fedvambn_server.estimation.graph import score_of
+from fedvambn_server.estimation.graph import Evidence
 from fedvambn_server.estimation.links import Graph
 from fedvambn_server.estimation.matching import invert
-from fedvambn_server.search import tabu_search
+from fedvambn_server.search import search_together
 from fedvambn_server.uncertainty.replica import Replica
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.study.graph import Edge
@@ -18,6 +18,7 @@ from fedvambn_shared.study.graph import Edge
 PATIENCE = 5  # of one search; the many searches explore for it
 _POOL = 2000  # virtual patients whose spread stands for that of the real ones
 _BATCH_VALUES = 4_000_000
+_TOGETHER = 100
 
 
 def edge_shares(
@@ -28,20 +29,35 @@ def edge_shares(
     Each search shrinks its readings afresh. An edge that the fit keeps for the sake of a declared
     effect has to earn its place here.
     """
-    outline, found = replica.outline, Counter[Edge]()
+    outline, rng = replica.outline, np.random.default_rng(seed)
     if not len(replica.terms):
         return dict.fromkeys(outline.required, 1.0)
     correlations, graph = replica.correlations(), Graph(outline, outline.saturated())
-    allowed, required = sorted(outline.allowed), sorted(outline.required)
-    centre = correlations.theta
+    evidence, centre = Evidence(outline, correlations, replica.patients), correlations.theta
+    allowed, required = (
+        np.array([[(a, b) in edges for b in outline.order] for a in outline.order])
+        for edges in (outline.allowed, outline.required)
+    )
+    by_node, sizes = np.argsort(outline.node_of, kind="stable"), np.bincount(outline.node_of)
+    errors, found = _errors(replica, searches, rng), np.zeros(allowed.shape)
+    step = int(np.clip(_BATCH_VALUES // len(by_node) ** 2, 1, _TOGETHER))
     with threadpool_limits(1):
-        for done, error in enumerate(_errors(replica, searches, np.random.default_rng(seed)), 1):
-            correlations.estimate(centre + error)
-            score = score_of(outline, invert(graph, correlations), correlations, replica.patients)
-            parents = tabu_search(score, allowed, required, patience=PATIENCE, detours=0)
-            found.update((parent, child) for child in parents for parent in parents[child])
-            progress("searching", done / searches)
-    return {edge: times / searches for edge, times in found.items()}
+        for start in range(0, searches, step):
+            covariances, penalties = [], []
+            for error in islice(errors, step):
+                correlations.estimate(centre + error)
+                links = invert(graph, correlations)
+                covariances.append(links.covariance[np.ix_(by_node, by_node)])
+                penalty = evidence.parameters(links) * np.log(evidence.effective) / 2
+                # Where both directions fit alike, chance decides and not the nodes' order.
+                penalties.append(penalty + 1e-4 * rng.random(penalty.shape))
+            found += search_together(
+                *(np.array(covariances), sizes, evidence.effective, np.array(penalties)),
+                *(allowed, required, PATIENCE),
+            ).sum(0)
+            progress("searching", min((start + step) / searches, 1))
+    names = outline.order
+    return {(names[a], names[b]): float(found[a, b]) / searches for a, b in np.argwhere(found)}
 
 
 def _errors(replica: Replica, count: int, rng: np.random.Generator) -> Iterator[Reals]:

@@ -1,0 +1,99 @@
+"""Whether edge strength tells true edges from false ones, and its speed beside bnlearn's.
+
+Run with OMP_NUM_THREADS=1. Times are CPU seconds.
+"""
+
+import argparse
+import itertools
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import mannwhitneyu
+from search import mixed_rows
+
+import fedvambn
+from fedvambn_shared.study.graph import allowed_edges
+
+BNLEARN = """
+library(bnlearn)
+arguments <- commandArgs(TRUE)
+rows <- read.csv(arguments[1], stringsAsFactors = TRUE)
+searches <- as.integer(arguments[2])
+cat(sum(system.time(boot.strength(rows, R = searches, algorithm = "tabu"))[1:2]))
+"""
+
+
+def auc(
+    model: fedvambn.Model, true: frozenset[tuple[str, str]], searches: int
+) -> tuple[float, float]:
+    """Over the pairs of modules that may be joined: of the strengths, and of the model's edges."""
+    pairs = sorted({tuple(sorted(edge)) for edge in allowed_edges(model.study)})
+    real = np.array([pair in true or pair[::-1] in true for pair in pairs])
+    table = model.edge_strengths(searches)
+    table.index = [
+        tuple(sorted(edge)) for edge in zip(table["source"], table["target"], strict=True)
+    ]
+    found = []
+    for column in ("strength", "in_model"):
+        scores = np.array([float(table[column].to_dict().get(pair, 0)) for pair in pairs])
+        found.append(
+            mannwhitneyu(scores[real], scores[~real]).statistic / real.sum() / (~real).sum()
+        )
+    return found[0], found[1]
+
+
+def separation(graphs: int, searches: int) -> None:
+    rows = []
+    for visits, seed in itertools.product((0, 3), range(graphs)):
+        trial = fedvambn.simulate(2000, 7 if visits else 10, 24 if visits else 30, visits, 3, seed)
+        model = fedvambn.fit(trial.study, trial.table(), epsilon=3, split_by="site", notify=len)
+        rows.append((visits, seed, *auc(model, trial.truth.edges, searches)))
+        print("visits {}, seed {}: AUC {:.3f}; of the model's edges {:.3f}".format(*rows[-1]))
+    table = pd.DataFrame(rows, columns=["visits", "seed", "strength", "in the model"])
+    print(table.drop(columns="seed").groupby("visits").agg(["mean", "min"]).round(3))
+
+
+def speed(rscript: str, searches: int, theirs: int) -> None:
+    """Each of 60 mixed columns is a module of its own, and every edge is allowed."""
+    for discrete in (10, 20, 30):
+        rows = mixed_rows(0, discrete)
+        modules = {}
+        for name, column in rows.items():
+            variable = (
+                {"type": "real", "range": [-10, 10]}
+                if column.dtype == float
+                else {"type": "categorical", "levels": sorted(set(column))}
+            )
+            modules[f"m{name}"] = {"role": "history", "variables": {name: variable}}
+        study = {"name": "mixed", "patient": "patient", "modules": modules}
+        model = fedvambn.fit(study, rows.reset_index(names="patient"), no_privacy=True)
+        start = time.process_time()
+        model.edge_strengths(searches)
+        ours = (time.process_time() - start) * 1000 / searches
+        with tempfile.TemporaryDirectory() as folder:
+            table, script = Path(folder, "rows.csv"), Path(folder, "boot.R")
+            rows.to_csv(table, index=False)
+            script.write_text(BNLEARN)
+            answer = subprocess.check_output([rscript, script, table, str(theirs)], text=True)
+        other = float(answer) * 1000 / theirs
+        print(
+            f"{discrete} discrete nodes, per 1,000 searches: {ours:.1f} s, "
+            f"boot.strength {other:.0f} s, {other / ours:.1f} times as fast"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", type=int, default=8, help="without visits, and as many with")
+    parser.add_argument("--searches", type=int, default=1000)
+    parser.add_argument("--rscript", help="time the searches instead; an Rscript with bnlearn")
+    parser.add_argument("--their-searches", type=int, default=1000, help="fewer are scaled up")
+    options = parser.parse_args()
+    if options.rscript:
+        speed(options.rscript, options.searches, options.their_searches)
+    else:
+        separation(options.graphs, options.searches)
