@@ -16,6 +16,7 @@ from fedvambn.model import Model, load
 from fedvambn_client.reading import ReadOptions, Source, read_cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.rows import refuse_rows
 from fedvambn_shared.study import Study
 
 LEAST_PATIENTS = 40
@@ -43,6 +44,7 @@ def audit_membership(
         raise FedvambnError(f"A confidence of {confidence:g} does not fit. Give one such as 0.95.")
     model = model if isinstance(model, Model) else load(model)
     study, rng = model.study, np.random.default_rng(0)
+    refuse_rows(study, "The membership test")
     width = sum(len(column.variable.levels) + 2 for column in study.columns)
     most = min(max(_MOST_VALUES // width, LEAST_PATIENTS), _MOST_PATIENTS)
     inside, outside = (

@@ -22,8 +22,10 @@ from fedvambn_shared.drawing.canvas import PALETTE, Plot
 from fedvambn_shared.drawing.markup import tag
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
+from fedvambn_shared.model.rows import refuse_rows
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Column
+from fedvambn_shared.study.rows import refuse_lone_cells
 
 
 class Report:
@@ -166,6 +168,9 @@ def report(
     if out is not None:
         protect_inputs(out, [model, *(each for s in sources for each in inputs_of(s, options))])
     fitted = (model if isinstance(model, Model) else load(model, progress)).fitted
+    refuse_lone_cells(fitted.study)
+    if sources:
+        refuse_rows(fitted.study, "--real")
     overview = Overview(fitted, searches, progress)
     readings = [read(fitted.study, source, **options) for source in sources]
     for note in (note for reading in readings for note in reading.notes):

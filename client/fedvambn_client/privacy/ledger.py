@@ -16,6 +16,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.accounting import epsilon_for
 from fedvambn_shared.privacy.messages import MAX_PLAN_ENTRIES, Refusal, Refused
 from fedvambn_shared.privacy.plan import Budget, Terms
+from fedvambn_shared.study.rows import refuse_lone_cells
 
 FORMAT = 1
 
@@ -92,6 +93,7 @@ class Ledger:
             raise FedvambnError("This plan has no privacy budget. A site never runs without one.")
         if terms.rehearsal:
             raise FedvambnError("This is a rehearsal, which needs no approval and no patients.")
+        refuse_lone_cells(terms.study)
         total = self.committed() + Fraction(terms.budget.rho)
         if total > self.cap.rho:
             raise FedvambnError(

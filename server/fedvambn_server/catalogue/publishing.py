@@ -18,6 +18,7 @@ from fedvambn_shared.deployment.seal import MODEL_FILE, NAME_PATTERN, SUFFIX, Se
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.model.file import read_model
 from fedvambn_shared.spelling import quoted
+from fedvambn_shared.study.rows import refuse_lone_cells
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ def publish(
         scratch_folder(folder.path / "running" / "publishing") as scratch,
     ):
         model = read_model(source)
+        refuse_lone_cells(model.study)
         privacy = model.privacy
         noisy = all(release.rho is not None and release.sigma > 0 for release in privacy.releases)
         if privacy.epsilon is None or not noisy:

@@ -26,6 +26,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.plan import Budget, Terms, public_identity
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study
+from fedvambn_shared.study.rows import refuse_lone_cells
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -135,6 +136,7 @@ class CoordinatorFolder:
         self, study: Study, budget: Budget, sites: Sequence[str], colluders: int
     ) -> PlanFolder:
         """With these enrolled sites, or with all of them if none is named."""
+        refuse_lone_cells(study)
         enrolled = {card.name: card.identity for card in self.enrolled()}
         if not enrolled:
             raise FedvambnError("No site is enrolled. Run `fedvambn coordinator enrol CARD` first.")

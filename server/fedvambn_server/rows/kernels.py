@@ -106,9 +106,8 @@ def _day_quantiles(generator: Generator) -> Reals:
     field = layout.column_fields[layout.study.position(layout.study.time)]
     latent, (q,) = latent_of(generator), generator.questions.of_field[field]
     scores = latent.wander(4000, np.random.default_rng(0))[q] + latent.chances @ latent.means[:, q]
-    cells = np.searchsorted(
-        latent.cuts[q], np.quantile(scores, np.linspace(0.01, 0.99, DAY_QUANTILES))
-    )
+    middles = (np.arange(DAY_QUANTILES) + 0.5) / DAY_QUANTILES
+    cells = np.searchsorted(latent.cuts[q], np.quantile(scores, middles))
     return np.asarray(layout.fields[field].likelihood.centres[cells])
 
 

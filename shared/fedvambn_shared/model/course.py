@@ -20,6 +20,7 @@ from fedvambn_shared.inference.posterior import condition
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.model.questions import Questions
+from fedvambn_shared.model.schedule import Schedule
 from fedvambn_shared.statistics.changes import MOST_BINS, ramps
 from fedvambn_shared.statistics.rows import doublings
 
@@ -108,11 +109,32 @@ class Course:
         return np.asarray((ramps(days, self.knots) - ramps(self.days, self.knots).mean(0)) @ trend)
 
     @cached_property
+    def _day(self) -> int | None:
+        """The day's question."""
+        layout = self.latent.layout
+        if layout.study.time is None:
+            return None
+        field = layout.column_fields[layout.study.position(layout.study.time)]
+        return self.generator.questions.of_field[field][0]
+
+    @cached_property
+    def _with_day(self) -> tuple[Reals, Reals]:
+        """The repeated scores' covariance with the day's: by the trend, and by who stays long."""
+        if self._day is None:
+            return np.zeros(len(self.moving)), np.zeros(len(self.moving))
+        scores = ndtri((np.arange(DAY_QUANTILES) + 0.5) / DAY_QUANTILES)
+        within = self.latent.chances @ (scores @ self.drift(self.days)) / DAY_QUANTILES
+        return within, self.regression[2][self.moving, self._day] - within
+
+    @cached_property
     def rest(self) -> Reals:
         """The covariance of the repeated scores around their regression and trend."""
         rest = self.regression[2][np.ix_(self.moving, self.moving)]
         drift = self.latent.chances @ (self.drift(self.days) ** 2).mean(1)
-        left = np.sqrt((1 - drift / rest.diagonal().clip(1e-9)).clip(0.05))
+        within, between = self._with_day
+        left = np.sqrt(
+            (1 - (drift + 2 * within * between) / rest.diagonal().clip(1e-9)).clip(0.05, 2)
+        )
         return np.asarray(rest * np.outer(left, left))
 
     @cached_property
@@ -145,14 +167,15 @@ class Course:
         known = condition(self.generator, Cohort(study, once, patients.attended))
         scores = np.hstack([posterior.scores(rng)[..., 0] for _, posterior in known]).T
         centres = intercepts + scores[:, self.still] @ slopes.T
+        lasting = rng.standard_normal((len(once), len(self.moving)))
         if days is None:
-            owners, days = self._schedule(centres, rng)
+            owners, days = self._schedule(centres, lasting, rng)
         else:
             owners, days = np.arange(len(once)).repeat(len(days)), np.tile(days, len(once))
         apart = scores[:, None, latent.discrete] - latent.means[:, latent.discrete]
         arms = (apart**2).sum(2).argmin(1)[owners]
         drawn = centres[owners]
-        drawn[:, self.moving] += self._wander(owners, days, rng)
+        drawn[:, self.moving] += self._wander(owners, days, lasting, rng)
         for arm in np.unique(arms):
             drawn[np.ix_(arms == arm, self.moving)] += self.drift(days[arms == arm])[arm]
         rows, repeated = once[owners], list(study.repeated)
@@ -161,28 +184,36 @@ class Course:
             rows[:, study.position(study.time)] = days
         return owners, rows
 
-    def _schedule(self, centres: Reals, rng: np.random.Generator) -> tuple[Positions, Reals]:
-        """Days from evenly spaced strata of the day's distribution, given the once-only scores."""
-        latent, study = self.latent, self.latent.layout.study
-        least = 2 ** rng.choice(len(self.rows), len(centres), p=self.rows / self.rows.sum())
-        counts = rng.integers(least, 2 * least)
-        owners = np.arange(len(centres)).repeat(counts)
-        if study.time is None:
+    def _schedule(
+        self, centres: Reals, lasting: Reals, rng: np.random.Generator
+    ) -> tuple[Positions, Reals]:
+        """A stay follows once-only scores and lasting levels, so that the sick can leave early."""
+        latent, schedule, q = self.latent, Schedule(self.rows), self._day
+        stays = rng.standard_normal(len(centres))
+        if q is None:
+            owners = schedule.draw(stays, rng)[0]
             return owners, np.zeros(len(owners))
-        field = latent.layout.column_fields[study.position(study.time)]
-        (q,) = latent.questions.of_field[field]
-        turn = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-        quantiles = (turn + rng.random(len(owners))) / counts[owners]
-        scores = centres[owners, q] + np.sqrt(self.regression[2][q, q]) * ndtri(quantiles)
-        cells = np.searchsorted(latent.cuts[q], scores).astype(np.int16)
-        days = latent.layout.fields[field].likelihood.sample(cells, rng)
+        mean = latent.chances @ latent.means[:, q]
+        variance = latent.covariance[q, q] + latent.chances @ (latent.means[:, q] - mean) ** 2
+        told = max(variance - self.regression[2][q, q], 0)
+        unit = max(schedule.reach * np.sqrt(variance), np.sqrt(told / 0.9))
+        free, root = np.sqrt(1 - told / unit**2), self.roots[0]
+        wanted = self._with_day[1] / unit / free
+        pull = root.T @ np.linalg.solve(root @ root.T + 0.1 * np.eye(len(root)), wanted)
+        pull /= max(float(np.linalg.norm(pull)) / 0.97, 1)
+        stays = lasting @ pull + np.sqrt(1 - pull @ pull) * stays
+        owners, scores = schedule.draw((centres[:, q] - mean) / unit + free * stays, rng)
+        cells = np.searchsorted(latent.cuts[q], mean + np.sqrt(variance) * scores).astype(np.int16)
+        days = latent.layout.fields[latent.questions[q].field].likelihood.sample(cells, rng)
         visits = np.unique(np.c_[owners, days], axis=0)
         return visits[:, 0].astype(np.intp), visits[:, 1]
 
-    def _wander(self, owners: Positions, days: Reals, rng: np.random.Generator) -> Reals:
+    def _wander(
+        self, owners: Positions, days: Reals, lasting: Reals, rng: np.random.Generator
+    ) -> Reals:
         """Rows by repeated questions. Each row is exactly normal, and covariances are exact."""
-        patients, size = owners[-1] + 1, len(self.moving)
-        total = (rng.standard_normal((patients, size)) @ self.roots[0].T)[owners]
+        patients, size = lasting.shape
+        total = (lasting @ self.roots[0].T)[owners]
         total += rng.standard_normal((len(owners), size)) @ self.roots[-1].T
         for length, root in zip(self.lengths, self.roots[1:-1], strict=True):
             waves = np.zeros_like(total)

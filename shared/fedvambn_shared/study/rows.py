@@ -6,11 +6,22 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import limits
 
 if TYPE_CHECKING:
     from fedvambn_shared.study.schema import CountMatrix, Study
+
+
+def refuse_lone_cells(study: Study) -> None:
+    """Wherever an epsilon is shown or counted as a patient's."""
+    if study.cells and study.cells.unit == "cell":
+        raise FedvambnError(
+            f'The study {study.name} has unit = "cell", which does not protect donors. Sites, '
+            "reports and catalogues promise privacy to patients, so such a study is for `fit` "
+            'alone. Give the column of donors, with unit = "patient".'
+        )
 
 
 def row_mistakes(study: Study, set_aside: frozenset[str]) -> Iterator[str]:
