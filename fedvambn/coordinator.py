@@ -117,14 +117,13 @@ def rehearse(
 
 def status(folder: Path | str) -> dict[str, Any]:
     coordinator = CoordinatorFolder.open(folder)
-    running = is_running(coordinator.path, "coordinator run")
     return {
         "name": coordinator.settings.name,
         "fingerprint": coordinator.card.fingerprint,
         "address": coordinator.settings.address,
-        "running": running,
+        "running": is_running(coordinator.path, "coordinator run"),
         "sites": [{"name": c.name, "fingerprint": c.fingerprint} for c in coordinator.enrolled()],
-        "plans": [_status_of(plan, running) for plan in coordinator.plans()],
+        "plans": [_status_of(plan) for plan in coordinator.plans()],
         "published": [entry.link for entry in publishing.published(coordinator)],
     }
 
@@ -155,9 +154,9 @@ def serve(folder: Path | str, stop: threading.Event | None = None) -> None:
     publishing.serve(CoordinatorFolder.open(folder), stop or threading.Event())
 
 
-def _status_of(plan: PlanFolder, running: bool) -> dict[str, Any]:
+def _status_of(plan: PlanFolder) -> dict[str, Any]:
     standing, rounds = Standing.of(plan.path), DiskJournal(plan.path).rounds_done()
-    active = running and standing.step is not None
+    active = is_running(plan.path, "coordinator run")
     if plan.model.exists():
         state = "finished"
     elif active:

@@ -92,6 +92,7 @@ def propose(
     show(f"Proposed plan {plan.terms.id[:8]} at epsilon {epsilon:g} to {sites}.")
     show(f"Fingerprint: {fingerprint(plan.terms.digest())}")
     show(f"Send each site {out or plan.proposal} for `fedvambn site approve`.")
+    show("`fedvambn forecast` tells from the expected number of patients whether it is worth it.")
     show("Next: `fedvambn coordinator run --rehearse`, which spends nothing, then `run`.")
 
 

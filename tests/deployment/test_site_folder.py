@@ -7,17 +7,19 @@ import stat
 import time
 from contextlib import closing
 
+import httpx
 import pytest
 from typer.testing import CliRunner
 
 from fedvambn import FedvambnError, coordinator, site
 from fedvambn.cli import app
 from fedvambn_client.operation.decisions import opened
+from fedvambn_client.operation.fleet import Disconnected, connect
 from fedvambn_client.operation.folder import SiteFolder
 from fedvambn_client.operation.snapshots import Snapshots
 from fedvambn_client.privacy.ledger import Entry
 from fedvambn_server.operation.journal import DiskJournal
-from fedvambn_shared.deployment.cards import Proposal
+from fedvambn_shared.deployment.cards import Proposal, trust
 from fedvambn_shared.privacy.messages import Refused, Request
 from fedvambn_shared.statistics import Headcount
 
@@ -168,3 +170,26 @@ def test_a_resumed_run_that_would_ask_something_else_stops(tmp_path):
     assert DiskJournal(tmp_path).recall(request) is None
     with pytest.raises(FedvambnError, match="Cannot resume"):
         DiskJournal(tmp_path).recall(request.model_copy(update={"clip": 2.0}))
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        ({"status_code": 200, "content": iter([bytes(2**20)] * 70)}, "bytes long"),
+        ({"status_code": 200, "headers": {"content-encoding": "gzip"}}, "compressed"),
+        ({"status_code": 307, "headers": {"location": "https://localhost:1/"}}, "status 307"),
+        ({"status_code": 200, "content": iter([b"<html>"])}, "does not answer as"),
+    ],
+)
+def test_a_site_takes_no_odd_answer_from_its_coordinator(a, monkeypatch, answer, words):
+    monkeypatch.setattr(
+        httpx.HTTPTransport,
+        "handle_request",
+        lambda *_: httpx.Response(**{"content": iter([])} | answer),
+    )
+    key = SiteFolder.open(a).node_key
+    with (
+        pytest.raises(Disconnected, match=words),
+        connect("https://localhost", trust(None), key, None),
+    ):
+        pass

@@ -102,7 +102,10 @@ def _connected(
     find_caddy(folder)
     journal = DiskJournal(plan.path)
     try:
-        with closing(LinkGrid(folder, plan.terms)) as grid:
+        with (
+            sole_run(report_to.path, "coordinator run"),  # tells `status` which plan is running
+            closing(LinkGrid(folder, plan.terms)) as grid,
+        ):
             watch = _Watch(grid, journal, report_to, plan.terms.rehearsal)
             yield Exchange(grid, grid.nodes, watch), journal
     except FedvambnError as error:
