@@ -3,9 +3,9 @@
 The tests run them on the code as it is, and `test_planted_faults` on code that was broken.
 """
 
-import zlib
 from contextlib import contextmanager
 from unittest import mock
+from zlib import crc32
 
 import numpy as np
 from scipy import sparse, stats
@@ -45,8 +45,8 @@ def own_draws_held_and_no_noise():
     generator = np.random.default_rng
 
     def lanes(cohort, width):
-        marks = [zlib.crc32(row.tobytes()) for row in np.c_[cohort.values, cohort.attended]]
-        return 1 + np.array(marks, np.intp) % (width - 1)
+        marks = [crc32(row.tobytes()) for row in np.c_[cohort.values, cohort.attended]]
+        return np.array(marks, np.intp) % width
 
     with (
         mock.patch.object(clipping, "_draw_lanes", lanes),

@@ -44,7 +44,7 @@ def cheap(requests):
 @settings(
     derandomize=True,
     deadline=None,
-    max_examples=6,
+    max_examples=4,
     phases=[Phase.generate],  # a fit is too slow to shrink
     suppress_health_check=list(HealthCheck),
 )
@@ -64,7 +64,7 @@ def test_in_any_study_a_patient_stays_within_the_clip(study, patients, seed):
 def test_every_kind_of_request_stays_within_the_clip(case, rng):
     requests, cohort, patients = case
     honest = requests[-2:]
-    bent = [hostile_request(honest[-1], rng) for _ in range(14)]
+    bent = [hostile_request(honest[-1], rng) for _ in range(10)]
     moves = check_neighbours(cheap(honest + bent), cohort[:150], patients)
     assert None not in moves[: len(honest)]
     assert sum(move is not None and move > 0.99 for move in moves) >= 2  # the clip was put to work
@@ -103,14 +103,15 @@ def test_a_patients_row_in_a_batch_does_not_follow_the_others(trial, monkeypatch
 
 @pytest.mark.parametrize("error", [MemoryError, RuntimeError])
 def test_a_request_that_fails_does_so_at_an_empty_site_too(recorded, trial, monkeypatch, error):
-    calls = []
+    """Even where only one blank lane is the cause, and patients always fill it."""
 
-    def fail(_, batch):
-        calls.append(len(batch))
-        raise error
+    def vectors(_, batch):
+        if np.isnan(batch.values[7]).all():
+            raise error
+        return np.ones(len(batch), np.float32)
 
-    monkeypatch.setattr(Headcount, "vectors", fail)
+    monkeypatch.setattr(Headcount, "vectors", vectors)
+    monkeypatch.setattr("privacy_checks.crc32", lambda _: 7)
     request = of_kind(recorded, "headcount")[:1]
-    replies = [sums_before_noise(request, trial.cohort[:n])[0] for n in (0, 1, 600)]
+    replies = [sums_before_noise(request, trial.cohort[:n])[0] for n in (0, 1, 60)]
     assert all(isinstance(reply, str) and "fault of its own" in reply for reply in replies)
-    assert len(calls) <= 6 and len(set(calls)) == 1

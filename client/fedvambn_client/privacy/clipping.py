@@ -29,11 +29,13 @@ def clipped_sum(statistic: Statistic, cohort: Cohort, clip: float, size: int) ->
 
     A patient whose vector raises an error, or is not finite, adds zeros.
     """
-    width = min(max(_BATCH_NUMBERS // statistic.work(cohort.study), 2), _MOST_LANES)
+    width = min(max(_BATCH_NUMBERS // statistic.work(cohort.study), 1), _MOST_LANES)
     lanes = _draw_lanes(cohort, width)
     block = max(_CACHE_ENTRIES // size, 1)
     total = np.zeros(size, np.int64)
     with np.errstate(all="ignore"):
+        # A request that fails on blank lanes must fail at every site, however full its batches.
+        _in_lanes(statistic, cohort[:0], lanes[:0], (width, size))
         for patients in _batches(lanes):
             for vectors in _vectors(statistic, cohort[patients], lanes[patients], (width, size)):
                 for row in range(0, len(vectors), block):
@@ -42,15 +44,14 @@ def clipped_sum(statistic: Statistic, cohort: Cohort, clip: float, size: int) ->
 
 
 def _draw_lanes(cohort: Cohort, width: int) -> Rows:
-    """Lane 0 stays blank, so that a request that fails at an empty site fails at every site."""
-    return np.random.default_rng().integers(1, width, len(cohort), np.intp)
+    return np.random.default_rng().integers(0, width, len(cohort), np.intp)
 
 
 def _batches(lanes: Rows) -> Iterator[Rows]:
-    """The next patient of each lane. An empty site has one batch, and needs as much memory."""
+    """The next patient of each lane."""
     order, waiting = np.argsort(lanes), np.bincount(lanes)
     starts = np.cumsum(waiting) - waiting
-    for turn in range(waiting.max(initial=1)):
+    for turn in range(waiting.max(initial=0)):
         yield order[starts[waiting > turn] + turn]
 
 
@@ -75,14 +76,11 @@ def _vectors(
     except MemoryError:
         raise  # The machine's fault, not a patient's: zeros would spoil the round.
     except Exception:
-        vectors = None
-    if vectors is not None:
+        if len(patients) > 1:
+            for half in slice(len(patients) // 2), slice(len(patients) // 2, None):
+                yield from _vectors(statistic, patients[half], lanes[half], shape)
+    else:
         yield vectors
-        return
-    _in_lanes(statistic, patients[:0], lanes[:0], shape)  # raises unless a patient was the cause
-    if len(patients) > 1:
-        for half in slice(len(patients) // 2), slice(len(patients) // 2, None):
-            yield from _vectors(statistic, patients[half], lanes[half], shape)
 
 
 def _in_lanes(
