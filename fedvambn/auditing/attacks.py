@@ -4,6 +4,7 @@ Every trial is a new plan with new keys, ledgers and noise. The planted patients
 site, and the last site colludes.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fedvambn.federation import federate
+from fedvambn_client import app
 from fedvambn_client.privacy.clipping import clipped_sum
 from fedvambn_client.privacy.masks import Masks
 from fedvambn_server.protocol.exchange import Exchange, PlanRefused
@@ -126,7 +128,7 @@ class Coalition:
         It shows the honest sites' replies, added up and rid of the masks that the colluder knows.
         """
         cohorts = {f"site{n}": planted[:0] if n else planted for n in range(self.sites)}
-        with federate(planted.study, cohorts, self.budget) as federation:
+        with _unlogged_refusals(), federate(planted.study, cohorts, self.budget) as federation:
             plan, (*honest, colluder) = federation.plan, cohorts
             approval = federation.ledgers[colluder].approval(plan.terms.id)
             assert approval is not None and approval.mask_secret is not None
@@ -150,6 +152,17 @@ class Coalition:
                 return np.asarray(seen.view(np.int64), float)
 
             yield ask
+
+
+@contextmanager
+def _unlogged_refusals() -> Iterator[None]:
+    """The attack provokes one in every trial."""
+    level = app.log.level
+    app.log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        app.log.setLevel(level)
 
 
 def _trace(requests: Sequence[Request], patient: Cohort) -> list[Reals]:

@@ -30,6 +30,7 @@ import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import DecodeError
 from privacy_checks import BUDGET, zeros
+from row_cases import row_case
 
 import fedvambn
 from fedvambn.auditing.attacks import record
@@ -161,12 +162,12 @@ class Targets:
         return federate(self.study, {"a": self.cohort[:20]}, BUDGET)
 
     def requests(self):
-        recorded = list({r.statistic.kind: r for r in record(self.cohort, BUDGET)}.values())
+        fits = [(record(self.cohort, BUDGET), self.cohort), row_case("time"), row_case("cells")]
+        kinds = {r.statistic.kind: (r, cohort) for asked, cohort, *_ in fits for r in asked}
         for _ in self.cases:
-            with self._site() as site:
-                request = self.rng.choice(recorded).model_copy(
-                    update={"plan": site.plan.terms.id, "round": 1}
-                )
+            request, cohort = self.rng.choice(list(kinds.values()))
+            with federate(cohort.study, {"a": cohort[:20]}, BUDGET) as site:
+                request = request.model_copy(update={"plan": site.plan.terms.id, "round": 1})
                 yield _send(site, Action.SUM, bent_json(request.to_bytes(), self.rng)), False
         with self._site() as site:
             for flood in json_floods(b'{"statistic":{"kind":"gradients","modules":', b"}}"):
@@ -259,6 +260,11 @@ class Targets:
             yield attempt(flood.encode()), True
 
     def models(self):
+        for key in "time", "cells":
+            yield from self._models_of(row_case(key)[1], floods=False)
+        yield from self._models_of(self.cohort, floods=True)
+
+    def _models_of(self, cohort, floods):
         def use():
             model = fedvambn.load(self.file)
             json.dumps(model.inspect(), allow_nan=False), model.promise(), model.sample(20, seed=1)
@@ -267,13 +273,13 @@ class Targets:
             self.file.write_bytes(content)
             return use
 
-        fitted = fit_locally(self.study, {"a": self.cohort}, 1, 1e-5, lambda *_: None)
+        fitted = fit_locally(cohort.study, {"a": cohort}, 1, 1e-5, lambda *_: None)
         fedvambn.Model(fitted).save(self.file)
         whole, rng = self.file.read_bytes(), self.rng
         with zipfile.ZipFile(self.file) as archive:
             description, packed = archive.read("model.json"), archive.read("arrays.safetensors")
         arrays = dict(sorted(safetensors.numpy.load(packed).items()))
-        for _ in self.cases:
+        for _ in self.cases[::2]:
             name = rng.choice(list(arrays))
             bent = arrays | {name: np.ascontiguousarray(bent_array(arrays[name], rng))}
             yield attempt(zipped(description, [safetensors.numpy.save(bent)])), False
@@ -282,6 +288,8 @@ class Targets:
                 yield attempt(bent_bytes(whole[:-300], rng) + bent_bytes(whole[-300:], rng)), False
             else:
                 yield attempt(zipped(description, [bent_bytes(packed, rng)])), False
+        if not floods:
+            return
         for flood in json_floods(b'{"format":1,"study":', b"}"):
             yield attempt(zipped(flood, [packed])), True
         yield attempt(zipped(description, [bytes(2**20)] * 500)), True
