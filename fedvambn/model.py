@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
@@ -18,6 +18,8 @@ from fedvambn_shared.writing import write_tables
 
 if TYPE_CHECKING:
     from fedvambn.reporting import Report
+    from fedvambn.subtyping import Subtypes
+    from fedvambn_client.reading import Reading, ReadOptions, Source
 
 PATIENTS_IN_A_FILE = 100_000_000
 VALUES_IN_MEMORY = 500_000_000
@@ -122,6 +124,120 @@ class Model:
         from fedvambn.questions.effects import effects
 
         return effects(self.fitted, outcome, group, contrast, adjusted, notify)
+
+    def add_features(
+        self,
+        data: "Source",
+        features: str | Sequence[str],
+        draws: int | None = None,
+        seed: int | None = None,
+        *,
+        do: Statements = (),
+        given: Statements = (),
+        notify: Notify = warnings.warn,
+        **options: Unpack["ReadOptions"],
+    ) -> pd.DataFrame:
+        """The rows of `data`, with `features` drawn for each patient. It is patient data.
+
+        With `do`, the features are as they would be after it. `given` states values that all these
+        patients have and `data` lacks. `attrs["outside"]` lists those unlike the model's patients.
+        """
+        from fedvambn.questions.features import Widening
+
+        found = Widening(
+            self.fitted, data, features, draws, seed, do, given, notify, lambda *_: None, **options
+        )
+        table = pd.concat(found.tables(), ignore_index=True)
+        table.attrs["outside"] = found.outside
+        return table
+
+    def impute(
+        self,
+        data: "Source",
+        draws: int | None = None,
+        seed: int | None = None,
+        *,
+        notify: Notify = warnings.warn,
+        **options: Unpack["ReadOptions"],
+    ) -> pd.DataFrame:
+        """The rows of `data` with the best guess in each blank. It is patient data.
+
+        With `draws`, the rows come so many times, each time with fresh draws.
+        """
+        from fedvambn.questions.imputation import impute
+
+        filled = impute(self.fitted, data, draws, seed, notify, lambda *_: None, **options)
+        return pd.concat(filled.tables(), ignore_index=True)
+
+    def embed(
+        self, data: "Source", *, notify: Notify = warnings.warn, **options: Unpack["ReadOptions"]
+    ) -> pd.DataFrame:
+        """Each patient's codes: the latents of each module at each visit. It is patient data."""
+        from fedvambn.subtyping import embed
+
+        return embed(self.fitted, self._read(data, notify, options))
+
+    def subtypes(
+        self,
+        data: "Source",
+        count: int | None = None,
+        seed: int = 0,
+        *,
+        notify: Notify = warnings.warn,
+        **options: Unpack["ReadOptions"],
+    ) -> "Subtypes":
+        """Subtypes among these patients, and what marks each. It is patient data."""
+        from fedvambn.subtyping import find_subtypes
+
+        return find_subtypes(self.fitted, self._read(data, notify, options), count, seed)
+
+    def predict(
+        self,
+        data: "Source",
+        targets: str | Sequence[str],
+        *,
+        through: str | None = None,
+        notify: Notify = warnings.warn,
+        **options: Unpack["ReadOptions"],
+    ) -> pd.DataFrame:
+        """For each patient, the probabilities of levels, or the mean and quantiles of numbers.
+
+        A target may also be an event, such as "cd4@W96<200". Neither the targets' own values nor
+        those after the visit `through` are looked at. It is patient data.
+        """
+        from fedvambn.questions.predictions import predict
+
+        return predict(self.fitted, self._read(data, notify, options), targets, through)
+
+    def distribution(
+        self,
+        data: "Source",
+        target: str,
+        *,
+        through: str | None = None,
+        notify: Notify = warnings.warn,
+        **options: Unpack["ReadOptions"],
+    ) -> pd.DataFrame:
+        """As `predict`, but whole: patients by the target's levels, or by the centres of its bins."""
+        from fedvambn.questions.predictions import distribution
+
+        reading = self._read(data, notify, options)
+        found = distribution(self.fitted, reading.cohort, target, through)
+        values = pd.Index(found.variable.levels or found.likelihood.centres, name=target)
+        return pd.DataFrame(found.shares, pd.Index(reading.ids, name=self.study.patient), values)
+
+    def _read(self, data: "Source", notify: Notify, options: "ReadOptions") -> "Reading":
+        from fedvambn.questions.filling import read_patients
+
+        return read_patients(self.fitted, data, notify, **options)
+
+    def log_likelihood(
+        self, data: "Source", *, notify: Notify = warnings.warn, **options: Unpack["ReadOptions"]
+    ) -> pd.DataFrame:
+        """For each patient, the log probability of their whole record. It is patient data."""
+        from fedvambn.questions.features import log_likelihood
+
+        return log_likelihood(self.fitted, data, notify, **options)
 
     def edge_strengths(
         self, searches: int = 1000, seed: int = 0, progress: Progress = lambda stage, done: None

@@ -14,6 +14,7 @@ from fedvambn.cli import (
     demo,
     forecasting,
     models,
+    patients,
     questions,
     reporting,
     site,
@@ -33,6 +34,11 @@ app.command()(models.inspect)
 app.command()(reporting.report)
 app.command()(questions.effects)
 app.command()(questions.power)
+app.command()(questions.add_features)
+app.command()(questions.log_likelihood)
+app.command()(patients.impute)
+app.command()(patients.embed)
+app.command()(patients.predict)
 app.command()(questions.export)
 app.command()(auditing.audit)
 app.add_typer(site.app, name="site")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import fedvambn
 from fedvambn.cli import options
@@ -86,6 +86,92 @@ def power(
     for wanted in (80, 90):
         size = found[f"patients_for_{wanted}"]
         show(f"Patients for {wanted}% power: {f'{size:,}' if size else 'more than any trial has'}")
+
+
+def add_features(
+    model: options.ModelFile,
+    data: Annotated[Path, Argument(help="Another study's patients.")],
+    features: Annotated[str, Option(help="What to add, such as 'cd4@W20,event'.")],
+    out: Annotated[Path, Option(help="Where to write the wider table.")],
+    draws: Annotated[int | None, Option(help="Write the rows so many times.")] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same draws.")] = None,
+    do: options.Do = None,
+    given: Annotated[
+        list[str] | None,
+        Option(metavar="FACT", help="True of all these patients, if DATA lacks it: 'arm=placebo'."),
+    ] = None,
+    as_json: options.AsJson = False,
+    mapping: options.Map = None,
+    missing: options.Missing = None,
+    clip: options.Clip = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Draw, for real patients, features that only the model's study measured."""
+    from fedvambn.inputs import protect_inputs
+    from fedvambn.questions.features import Widening
+    from fedvambn_shared.writing import write_tables
+
+    protect_inputs(out, [model, data, *(mapping or ())])
+    notes: list[str] = []
+    with progress_bar() as progress:
+        fitted = fedvambn.load(model, progress).fitted
+        found = Widening(
+            *(fitted, data, features, draws, seed, do or (), given or (), notes.append, progress),
+            **options.read_options(missing, clip, decimal, encoding, mapping),
+        )
+        write_tables(fitted.study, found.tables(), out)
+    for note in [*notes, f"{out} is patient data. Keep it where {data} is kept."]:
+        tell(note)
+    if as_json:
+        facts = {"out": str(out), "patients": found.patients, "outside": len(found.outside)}
+        show_json(facts | {"draws": draws or 1, "shared": found.shared, "notes": notes})
+    else:
+        show(f"Wrote {found.patients:,} patients to {out}, drawn given {', '.join(found.shared)}.")
+
+
+def log_likelihood(
+    model: options.ModelFile,
+    data: Annotated[list[Path], Argument(help="Tables to compare, such as training and test.")],
+    out: Annotated[Path | None, Option(help="Where to write each patient's figure.")] = None,
+    as_json: options.AsJson = False,
+    mapping: options.Map = None,
+    missing: options.Missing = None,
+    clip: options.Clip = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Give the mean log-likelihood of each table's patients."""
+    from fedvambn.inputs import protect_inputs
+    from fedvambn.questions import unused
+    from fedvambn_shared.writing import write_tables
+
+    if out is not None:
+        protect_inputs(out, [model, *data, *(mapping or ())])
+    loaded, how = (
+        fedvambn.load(model),
+        options.read_options(missing, clip, decimal, encoding, mapping),
+    )
+    tables, rows = [], list[dict[str, Any]]()
+    for path in data:
+        table = loaded.log_likelihood(path, notify=tell, **how)
+        own = table.iloc[:, -1]
+        error = float(own.sem()) if len(own) > 1 else None
+        rows.append({"data": str(path), "patients": len(own), "mean": own.mean(), "error": error})
+        tables.append(table.assign(**{unused("data", table.columns): str(path)}))
+    if out is not None:
+        write_tables(loaded.study, tables, out)
+    tell("These figures come from real patients without noise. They are patient data.")
+    if as_json:
+        show_json(rows)
+        return
+    show_table(
+        ("Data", "Patients", "Log-likelihood per patient", "Standard error"),
+        (
+            (r["data"], f"{r['patients']:,}", f"{r['mean']:.2f}", f"{r['error'] or 0:.2f}")
+            for r in rows
+        ),
+    )
 
 
 def export(

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def to_table(cohort: Cohort, first_id: int = 1) -> pd.DataFrame:
     for name, positions in places(study).items():
         position = positions[visit]
         values = np.where(position < 0, np.nan, cohort.values[patient, position])
-        table[name] = _typed(values, study.variables[name])
+        table[name] = typed(values, study.variables[name])
     return pd.DataFrame(table, copy=False)
 
 
@@ -58,7 +59,7 @@ def _of_rows(cohort: Cohort, first_id: int) -> pd.DataFrame:
     return pd.concat([table, counts], axis=1)
 
 
-def _typed(values: NDArray[np.float64], variable: Variable) -> object:
+def typed(values: NDArray[np.float64], variable: Variable) -> Any:
     steps = rounded(values, variable)
     if variable.decimals:
         return steps
@@ -125,5 +126,11 @@ def write_csv(
 
 def _texts(column: pd.Series, decimals: int) -> list[str]:
     codes, distinct = pd.factorize(column)
-    texts = [f"{value:.{decimals}f}" if decimals else str(value) for value in distinct.tolist()]
+    # A user's own table, handed back, may hold text or finer numbers under a variable's name.
+    texts = [
+        f"{value:.{decimals}f}"
+        if isinstance(value, float) and round(value, decimals) == value
+        else str(value)
+        for value in distinct.tolist()
+    ]
     return list(np.array([*texts, ""], object)[codes])

@@ -53,6 +53,7 @@ class TableRules(_Frozen):
     missing_in: dict[str, Codes] = {}
     factors: dict[str, Annotated[Bound, Field(gt=0)]] = {}
     offsets: dict[str, Bound] = {}
+    cuts: dict[str, tuple[Bound, ...]] = {}
     keep: Filter = {}
     drop: Filter = {}
 
@@ -128,6 +129,13 @@ def _mistakes(study: Study, mapping: SiteMapping) -> Iterator[str]:
         yield from _unknown("missing_in", rules.missing_in, study.variables, "variable")
         yield from _unknown("factors", rules.factors, numbers, "numeric variable")
         yield from _unknown("offsets", rules.offsets, numbers, "numeric variable")
+        for name, cuts in rules.cuts.items():
+            count = len(study.variables[name].levels) - 1 if name in study.variables else 0
+            if count < 1 or len(cuts) != count or list(cuts) != sorted(set(cuts)):
+                yield (
+                    f"cuts.{name}: it takes a variable with levels, and in rising order the "
+                    "highest number of each level but the last."
+                )
         yield from _unknown("levels", rules.levels, levels, "variable with levels")
         for name in rules.levels.keys() & levels.keys():
             yield from _unknown(f"levels.{name}", rules.levels[name], levels[name], "level")

@@ -34,7 +34,13 @@ def read_values(study: Study, sheet: Sheet, mapping: SiteMapping) -> list[Values
         findings = replace(sheet.findings, titles={name: sheet.columns.header[feed.position]})
         factor, offset = rules.factors.get(name, 1.0), rules.offsets.get(name, 0.0)
         bounds, possible = None, {}
-        if variable.range is None:
+        if name in rules.cuts:
+            codes = [*mapping.missing, *own]
+            numbers = cells.read_numbers(column, name, mark, codes, findings)
+            absent = [code for code in map(cells.meaning, codes) if not isinstance(code, str)]
+            numbers[np.isin(numbers, absent)] = np.nan
+            values = np.where(np.isnan(numbers), np.nan, np.searchsorted(rules.cuts[name], numbers))
+        elif variable.range is None:
             spellings = {
                 level: (c,) for level, c in zip(variable.levels, variable.codes, strict=False)
             }
@@ -45,7 +51,6 @@ def read_values(study: Study, sheet: Sheet, mapping: SiteMapping) -> list[Values
             levels.declare_missing([*(c for c in mapping.missing if c not in possible), *own])
             labels = stored.value_labels.get(feed.position, {})
             values = cells.read_levels(column, name, levels, labels, findings)
-            values[values < 0] = np.nan
         else:
             values = cells.read_numbers(column, name, mark, [*mapping.missing, *own], findings)
             bounds = (variable.range[0] - offset) / factor, (variable.range[1] - offset) / factor

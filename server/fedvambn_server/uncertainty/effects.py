@@ -79,7 +79,7 @@ def estimate(replica: Replica, effect: Effect, adjusted: bool = False) -> Estima
     levels = _levels(replica, effect, outcome)
     sides = sides_of(layout, cells, effect) * outcome.seen(cells)
     for side, level in zip((1, -1), effect.contrast, strict=True):
-        if (sides == side).sum() < _FEWEST:
+        if (sides == side).sum() < max(_FEWEST, 2 * replica.size / replica.patients):
             raise FedvambnError(
                 f"The model has next to no patients with {effect.group}={level} and a value of "
                 f"{effect.outcome}. Ask for another contrast or outcome."

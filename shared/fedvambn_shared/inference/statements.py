@@ -56,10 +56,10 @@ def columns_named(study: Study, label: str) -> list[int]:
     return found or [study.position(label)]
 
 
-def settings(study: Study, statements: Statements) -> list[Setting]:
+def settings(study: Study, statements: Statements, option: str = "--do") -> list[Setting]:
     found: dict[int, Setting] = {}
     for text in listed(statements):
-        place = f"--do {quoted(text)}"
+        place = f"{option} {quoted(text)}"
         label, operator, value = _split(study, place, text, ("=", "+=", "-="))
         for at in columns_named(study, label):
             if at in found:
