@@ -218,7 +218,7 @@ class Model:
         notify: Notify = warnings.warn,
         **options: Unpack["ReadOptions"],
     ) -> pd.DataFrame:
-        """As `predict`, but whole: patients by the target's levels, or by the centres of its bins."""
+        """As `predict`, but whole: patients by the target's levels, or by its bins' centres."""
         from fedvambn.questions.predictions import distribution
 
         reading = self._read(data, notify, options)

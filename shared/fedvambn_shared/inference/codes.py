@@ -28,15 +28,7 @@ class Codes:
 def encode(generator: Generator, cohort: Cohort, draws: int = 0, seed: int | None = 0) -> Codes:
     """Codes are centred on the model's population. A randomised arm has none."""
     latent, rng = latent_of(generator), np.random.default_rng(seed)
-    questions, names, maps = generator.questions, [], []
-    for node, asked in questions.of_node.items():
-        field = questions.field_of(node)
-        if field.kind == "value" and field.module in generator.decoders:
-            weights = _weights(
-                generator.decoders[field.module], [questions[q].track for q in asked]
-            )
-            names += [f"{node}:z{number + 1}" for number in range(len(weights))]
-            maps.append((asked, weights))
+    names, maps = code_names(generator), _maps(generator).values()
     centre = latent.chances @ latent.means
 
     def project(scores: Reals) -> Reals:
@@ -51,6 +43,22 @@ def encode(generator: Generator, cohort: Cohort, draws: int = 0, seed: int | Non
         if draws:
             drawn[:, these] = project(posterior.scores(rng, draws).T)
     return Codes(names, means, drawn)
+
+
+def code_names(generator: Generator) -> list[str]:
+    sizes = {node: len(weights) for node, (_, weights) in _maps(generator).items()}
+    return [f"{node}:z{number + 1}" for node, size in sizes.items() for number in range(size)]
+
+
+def _maps(generator: Generator) -> dict[str, tuple[list[int], Reals]]:
+    """For each node that has a HI-VAE, its questions and their weights."""
+    questions, maps = generator.questions, {}
+    for node, asked in questions.of_node.items():
+        field = questions.field_of(node)
+        if field.kind == "value" and field.module in generator.decoders:
+            tracks = [questions[q].track for q in asked]
+            maps[node] = asked, _weights(generator.decoders[field.module], tracks)
+    return maps
 
 
 def _weights(decoder: Decoder, tracks: list[int]) -> Reals:

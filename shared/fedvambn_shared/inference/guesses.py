@@ -9,7 +9,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference.posterior import Posterior, condition
 from fedvambn_shared.likelihoods import Likelihood, Number, Reals
 from fedvambn_shared.model.generator import Generator
-from fedvambn_shared.study import Variable
+from fedvambn_shared.study import Study, Variable
 from fedvambn_shared.study.graph import blocks
 
 
@@ -70,9 +70,8 @@ def best_guesses(cohort: Cohort, posterior: Posterior) -> Cohort:
     return replace(cohort, values=values)
 
 
-def later_columns(cohort: Cohort, visit: str) -> list[int]:
+def later_columns(study: Study, visit: str) -> list[int]:
     """What is not yet known when this visit ends. A treatment is given at the first."""
-    study = cohort.study
     next_visit = study.visits.index(visit) + 1
     return [at for block in blocks(study) if block.time >= next_visit for at in block.columns]
 

@@ -1,0 +1,12 @@
+"""Libraries that only some features need."""
+
+from importlib.util import find_spec
+
+from fedvambn_shared.errors import FedvambnError
+
+
+def require(module: str, feature: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise FedvambnError(
+            f"{feature} needs {module}. Install it with: pip install 'fedvambn[{extra}]'"
+        )

@@ -1,0 +1,75 @@
+"""A Bayesian Gaussian mixture on patients' codes.
+
+It is fitted to draws of the codes, not to their means. Means gather in clumps where a variable
+has few levels or where patients lack the same visits, and those clumps would pass for subtypes.
+"""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import pdist
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import BayesianGaussianMixture
+
+from fedvambn_shared.likelihoods import Reals
+
+MOST_DIMENSIONS = 20
+PATIENTS_PER_DIMENSION = 15
+MOST_FITTED = 5000  # patients; the others are only assigned
+STARTS = 12
+PATIENCE = 2  # larger mixtures that are tried beyond the best so far
+LEAST_APART = 3.0  # standard deviations; nearer centres are slices of one skewed group
+CHARGE = 2.0  # nats a parameter, twice that of AIC; BIC merges true subtypes
+
+
+def memberships(draws: Reals, counts: Sequence[int], seed: int) -> Reals:
+    """Patients by subtypes, the largest first, from draws by patients by codes.
+
+    Of the rising `counts`, it takes the best penalised likelihood whose subtypes stand apart.
+    """
+    patients = draws.shape[1]
+    chosen = np.random.default_rng(seed).permutation(patients)[:MOST_FITTED]
+    dimensions = min(max(len(chosen) // PATIENTS_PER_DIMENSION, 2), MOST_DIMENSIONS)
+    means = draws[:, chosen].mean(0)
+    axes = np.linalg.svd(means - means.mean(0), full_matrices=False)[2][:dimensions].T
+    sample = draws[0, chosen] @ axes
+    best = _fit(sample, counts[0], seed)
+    for size in counts[1:]:
+        if size > best.n_components + PATIENCE:
+            break
+        best = min(best, _fit(sample, size, seed), key=partial(_cost, sample))
+    shares = np.mean([best.predict_proba(draw @ axes) for draw in draws], axis=0)
+    sizes = np.bincount(shares.argmax(1))
+    shares = shares[:, np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]]
+    return np.asarray(shares / shares.sum(1, keepdims=True))
+
+
+def _fit(sample: Reals, count: int, seed: int) -> BayesianGaussianMixture:
+    # One covariance for all costs few parameters, and discounts what varies within subtypes.
+    mixture = BayesianGaussianMixture(
+        n_components=count,
+        covariance_type="tied",
+        weight_concentration_prior_type="dirichlet_distribution",
+        weight_concentration_prior=1.0,
+        mean_precision_prior=0.1,
+        tol=0.05,
+        max_iter=200,
+        n_init=STARTS if count > 1 else 1,
+        random_state=seed % 2**32,
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return mixture.fit(sample)
+
+
+def _cost(sample: Reals, mixture: BayesianGaussianMixture) -> float:
+    if (pdist(mixture.means_ @ mixture.precisions_cholesky_) < LEAST_APART).any():
+        return np.inf
+    # The mixture's own score is a variational bound, which does not compare across sizes.
+    spread = multivariate_normal(cov=mixture.covariances_, allow_singular=True)
+    joint = np.array([spread.logpdf(sample - mean) for mean in mixture.means_])
+    fit = logsumexp(joint, 0, b=mixture.weights_[:, None]).sum()
+    return float(CHARGE * mixture.n_components * (sample.shape[1] + 1) - fit)
