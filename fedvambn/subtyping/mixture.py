@@ -7,9 +7,9 @@ has few levels or where patients lack the same visits, and those clumps would pa
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import combinations
 
 import numpy as np
-from scipy.spatial.distance import pdist
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.exceptions import ConvergenceWarning
@@ -24,6 +24,7 @@ STARTS = 12
 PATIENCE = 2  # larger mixtures that are tried beyond the best so far
 LEAST_APART = 3.0  # standard deviations; nearer centres are slices of one skewed group
 CHARGE = 2.0  # nats a parameter, twice that of AIC; BIC merges true subtypes
+_BLUR = 0.12  # of a density between two centres, as a share of their distance
 
 
 def memberships(draws: Reals, counts: Sequence[int], seed: int) -> Reals:
@@ -65,8 +66,24 @@ def _fit(sample: Reals, count: int, seed: int) -> BayesianGaussianMixture:
         return mixture.fit(sample)
 
 
+def _stand_apart(sample: Reals, mixture: BayesianGaussianMixture) -> bool:
+    """Whether every two centres are far apart, and their patients thin out between them."""
+    labels, whiten = mixture.predict(sample), mixture.precisions_cholesky_
+    for a, b in combinations(range(mixture.n_components), 2):
+        line = (mixture.means_[b] - mixture.means_[a]) @ whiten
+        if line @ line < LEAST_APART**2:
+            return False
+        along = (
+            (sample[np.isin(labels, (a, b))] - mixture.means_[a]) @ whiten @ line / (line @ line)
+        )
+        density = np.exp(-(((along[:, None] - np.linspace(0, 1, 11)) / _BLUR) ** 2) / 2).sum(0)
+        if density[3:8].min() >= min(density[:3].max(), density[8:].max()):
+            return False
+    return True
+
+
 def _cost(sample: Reals, mixture: BayesianGaussianMixture) -> float:
-    if (pdist(mixture.means_ @ mixture.precisions_cholesky_) < LEAST_APART).any():
+    if not _stand_apart(sample, mixture):
         return np.inf
     # The mixture's own score is a variational bound, which does not compare across sizes.
     spread = multivariate_normal(cov=mixture.covariances_, allow_singular=True)

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")
-    trial = fedvambn.simulate(500, 7, 22, 0, 1, seed=2, subtypes=2, apart=3)
+    trial = fedvambn.simulate(600, 8, 40, 0, 1, seed=104, subtypes=2)
     trial.table().to_csv(folder / "data.csv", index=False)
-    fedvambn.fit(trial.study, trial.table(), no_privacy=True, out=folder / "model")
+    fedvambn.fit(trial.study, trial.table(), epsilon=10, out=folder / "model")
     return folder, trial
 
 
@@ -38,7 +38,7 @@ def run(planted, monkeypatch, capsys):
 
 
 def test_planted_subtypes_are_found_described_and_drawn(planted, run):
-    """The subtypes lie so far apart that the index is near 1 for any seed of the fit."""
+    """The subtypes lie over four standard deviations apart, and the index is about 0.97."""
     code, out, err = run("embed model data.csv --clusters --plot a.svg --out codes.csv --json")
     assert code == 0 and "patient data" in err
     found, facts = pd.read_csv("codes.csv"), json.loads(out)
@@ -50,7 +50,8 @@ def test_planted_subtypes_are_found_described_and_drawn(planted, run):
 
 
 def test_few_levels_and_dropout_make_no_subtypes(model, wide):
-    """Under one normal distribution, BIC prefers a mixture less than once in 10,000 times."""
+    """Under one normal distribution, a second centre gains about 5 nats and is charged 14, and must
+    also lie three standard deviations away. The data and the draws are seeded."""
     wide.loc[::2, ["level@W1", "level@W2", "event"]] = np.nan
     assert model.subtypes(wide).sizes == {1: len(wide)}
 
