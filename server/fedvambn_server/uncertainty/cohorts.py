@@ -17,6 +17,7 @@ from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.generator import Generator
 
 _SAMPLE = 1000
+_FEWEST = 25  # fully informative patients
 _WORK = 4e8  # terms times virtual patients
 
 
@@ -38,6 +39,11 @@ class Plausible:
         # Thresholds and gaps both leave less to learn from than a patient's scores would.
         self.blunt = 1 / np.sqrt(np.outer(curves[0], curves[0]) ** 2 * terms.both + 1e-3)
         self.blunt_mean = 1 / np.sqrt(curves[0] ** 2 * terms.both.diagonal() + 1e-3)
+        # A question that hardly anyone answers could be anything, and would drag the others along.
+        known = (replica.patients * curves[0] ** 2 * terms.both.diagonal() / _FEWEST).clip(
+            0, 1
+        ) ** 2
+        self.movable = np.outer(known, known) * replica.outline.free
         self.pinned = list(_pinned(replica))
         self.gaps, self.variance = _terms(replica)
 
@@ -54,10 +60,8 @@ class Plausible:
             block = np.ix_(group, outcome)
             step[block] += projection @ (error * sampled[block] - step[block])
             step.T[block] = step[block]
-        sizes, directions = np.linalg.eigh(self.covariance + step * replica.outline.free)
-        root = directions * np.sqrt(sizes.clip(0.02))
-        root /= np.linalg.norm(root, axis=1, keepdims=True)
-        network = Links.factored(self.graph, root @ root.T).network(list(questions.ranking))
+        covariance = _valid(self.covariance + step * self.movable, 1 / self.blunt_mean)
+        network = Links.factored(self.graph, covariance).network(list(questions.ranking))
 
         blur = np.sqrt(replica.readings.shifts)
         shifts = rng.normal(scores.mean(1) * scale * self.blunt_mean, blur).clip(-1.5, 1.5)
@@ -68,6 +72,14 @@ class Plausible:
                 stretch = rng.normal((spread[q] - 1) * scale, blur[q] * 0.7) * (len(cuts[q]) > 1)
                 cuts[q] = ((cuts[q] - shifts[q]) / np.exp(stretch)).astype(np.float32)
         return replace(self.generator, network=network, cuts=cuts)
+
+
+def _valid(correlations: Reals, firmness: Reals) -> Reals:
+    """A valid matrix near this one. The questions of which least is known give way the most."""
+    weights, floor = np.outer(firmness, firmness), 0.02 * np.eye(len(firmness))
+    sizes, directions = np.linalg.eigh((correlations - floor) * weights)
+    found = (directions * sizes.clip(0)) @ directions.T / weights + floor
+    return np.asarray(found / np.sqrt(np.outer(found.diagonal(), found.diagonal())))
 
 
 def _covariance(generator: Generator) -> Reals:
@@ -148,4 +160,7 @@ def _terms(replica: Replica) -> tuple[Reals, Reals]:
     tested &= shrunk.noise < STRAY**2
     gain = STRAY**2 / (STRAY**2 + shrunk.noise)
     gaps = np.where(tested, gain * (shrunk.readings - own), shrunk.theta - own)
+    # A gap that chance cannot explain is one that no model of this shape can close.
+    chance = 4 * np.sqrt(shrunk.noise + 1 / (replica.patients * terms.scale))
+    gaps[~tested & (np.abs(gaps) > chance)] = 0
     return gaps, np.where(tested, gain * shrunk.noise, shrunk.variance)
