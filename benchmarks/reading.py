@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedvambn_client.reading import read_cohort
+from fedvambn import check
 from fedvambn_shared.fidelity import errors
 from fedvambn_shared.simulation import parkinsons_trial, simulate
 from fedvambn_shared.table import to_table, write_csv
@@ -40,8 +40,14 @@ def main(rows):
             print(f"{name}: {len(table):,} rows of {table.shape[1]} columns")
             print(f"  to_table     {seconds(to_table, trial.cohort):.2f} s")
             print(f"  write_csv    {seconds(write_csv, study, [table], path):.2f} s")
-            ours, plain = seconds(read_cohort, study, path), seconds(pd.read_csv, path)
-            print(f"  read_cohort  {ours:.2f} s, {ours / plain:.1f} times pandas.read_csv")
+            # With pyarrow installed, pandas stores text in it, and reads it faster.
+            for storage in ("python", "pyarrow"):
+                with pd.option_context("mode.string_storage", storage):
+                    pairs = [
+                        (seconds(check, study, path), seconds(pd.read_csv, path)) for _ in range(3)
+                    ]
+                ours, plain = np.min(pairs, axis=0)
+                print(f"  check        {ours:.2f} s, {ours / plain:.1f} times read_csv ({storage})")
             real = trial.cohort[:20_000]
             other = replace(real, values=np.roll(real.values, 1, axis=0))
             print(f"  errors       {seconds(errors, real, other):.2f} s on {len(real):,} patients")

@@ -26,6 +26,7 @@ from fedvambn_shared.study import Effect
 PATIENT_DATA = "PATIENT DATA: computed from real patients, without noise. Keep it at the site."
 
 _MATRIX = 140  # columns of a correlation matrix that are drawn
+_NAMED = 24  # variables; the rows of a larger matrix are labelled by module
 _SCORED = 2000  # patients in each group whose likelihood is worked out
 _SCORING_WORK = 3e11  # patients times the cube of the number of questions
 
@@ -70,7 +71,7 @@ class Comparison:
     @cached_property
     def likelihoods(self) -> dict[str, Reals]:
         generator = self.overview.model.generator
-        most = int(np.clip(_SCORING_WORK / len(generator.questions) ** 3, 30, _SCORED))
+        most = int(np.clip(_SCORING_WORK / len(generator.questions) ** 3, 20, _SCORED))
         groups = {"virtual": self.overview.virtual, "real": self.real, "test": self.test}
         return {
             name: np.concatenate(
@@ -96,8 +97,9 @@ class Comparison:
         }
         titles = {name: f"Correlations of {name} patients" for name in found}
         found["error"], titles["error"] = found["virtual"] - found["real"], "Virtual minus real"
-        module = {column.label: column.module for column in columns}
-        groups = [module[label] for label in found["real"].index.get_level_values("column")]
+        few = len(self.real.study.variables) <= _NAMED
+        group = {column.label: column.name if few else column.module for column in columns}
+        groups = [group[label] for label in found["real"].index.get_level_values("column")]
         return {
             name: charts.heatmap(titles[name], matrix, groups) for name, matrix in found.items()
         }

@@ -74,7 +74,7 @@ def nearness(real: Cohort, virtual: Cohort, test: Cohort | None) -> Nearness:
         zip(groups, np.split(everyone, np.cumsum([len(v) for v in own])[:-1]), strict=True)
     )
     targets, distances = points["real"], {}
-    for name in sorted(groups, key=["real", "virtual", "test"].index):
+    for name in groups:
         least = []
         for start in range(0, len(points[name]), _BLOCK):
             block = points[name][start : start + _BLOCK]

@@ -32,7 +32,7 @@ def report(comparison: Comparison) -> str:
         )
     parts += [_correlations(comparison), _closeness(comparison)]
     parts += sections.follow_up(overview, comparison.followed)
-    lead = "Courses are solid for virtual patients and dashed for real ones."
+    lead = "Means, gaps and grey bands are the virtual patients'. Real courses are dashed."
     cards = variables.modules(overview, comparison.cohorts, comparison.followed)
     parts.append(Section("Variables", "Real, decoded and virtual patients", lead, cards))
     parts += [
@@ -59,8 +59,8 @@ def _agreement(comparison: Comparison) -> Section:
     lead = (
         "Virtual patients come from the model alone. Decoded patients are the real ones, passed "
         "through each module's autoencoder: they show what its few latent numbers keep without the "
-        "network's help. A small site differs from the model by chance, and by differing from the "
-        "other sites."
+        "network's help. Gaps, arms and the outcomes of declared effects bypass it. A small site "
+        "differs from the model by chance, and by differing from the other sites."
     )
     figures = tiles(
         (number(errors["virtual"]["marginal"], 2), "error of the distributions"),
@@ -122,6 +122,6 @@ def _closeness(comparison: Comparison) -> Section:
     )
     lead = (
         "Virtual patients should lie no closer to the real ones than these lie to each other. "
-        "These checks can expose a leak, but only the privacy record rules one out."
+        "These checks can expose a leak, but only the privacy record bounds one."
     )
     return Section("Closeness", "Does the model remember anyone?", lead, [cards])

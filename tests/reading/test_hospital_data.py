@@ -4,6 +4,7 @@ import datetime
 import io
 import os
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
+import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -350,3 +352,18 @@ def test_the_example_with_sas_files_matches_pandas_and_fits():
     )
     assert len(model.inspect()["sites"]) == 17
     assert 70 < model.sample(2000)["age"].mean() < 80  # 75; the noise is under a year
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace(" ", "\xa0"),
+        lambda text: unicodedata.normalize("NFD", text),
+    ],
+)
+def test_a_study_file_as_editors_save_it(tmp_path, saved):
+    fields = FIELDS | {"name": "Étude de Zürich"}
+    (tmp_path / "study.toml").write_bytes(saved(tomli_w.dumps(fields)).encode())
+    assert load_study(tmp_path / "study.toml") == parse_study(fields)

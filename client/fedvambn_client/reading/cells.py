@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ from fedvambn_shared.spelling import quoted, suggestion
 Floats = NDArray[np.float64]
 
 BLANKS = frozenset({"", "na", "n/a", ".", "null", "nan", "#n/a", "<na>"})
+_BLANKS_IN_ANY_CASE = frozenset(
+    "".join(letters) for blank in BLANKS for letters in product(*({c, c.upper()} for c in blank))
+)
 SAS_ZERO = 1e-70  # SAS transport files turn 0 into about 5e-79
 
 
@@ -38,7 +42,7 @@ def folded(text: str) -> str:
     """The text without differences of case, spacing or Unicode form."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
-    return " ".join(text.casefold().split())
+    return " ".join(text.rstrip("\0").casefold().split())  # fixed-width exports pad with NUL
 
 
 def number(text: str, mark: str) -> float:
@@ -71,14 +75,18 @@ class Texts:
     cells: list[object]  # as they were stored
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Texts":
-        index, distinct = pd.factorize(column, size_hint=1024)  # a small table stays in the cache
+    def of(cls, column: pd.Series, spare: bool = False) -> "Texts":
+        """With `spare`, which is quicker, some texts may be on no row."""
+        if spare and isinstance(column.array, pd.Categorical):
+            index, distinct = column.array.codes.astype(np.intp), column.array.categories
+        else:
+            index, distinct = pd.factorize(column, size_hint=1024)  # a small table stays cached
         cells = distinct.tolist()
         texts = cells if set(map(type, cells)) <= {str} else map(text_of, cells)
         return cls([*texts, ""], index, cells)  # pandas numbers its own blanks -1
 
     def spread(self, values: Iterable[float]) -> Floats:
-        return np.fromiter(values, float, len(self.distinct))[self.index]
+        return np.fromiter(values, float, len(self.distinct)).take(self.index, mode="wrap")
 
     def report(
         self, faulty: Sequence[bool], name: str, findings: Findings, why: Callable[[str], str]
@@ -98,10 +106,10 @@ def read_labels(column: pd.Series) -> tuple[Rows, NDArray[np.object_]]:
     texts = Texts.of(column)
     stripped = list(map(str.strip, texts.distinct))
     labels = np.array(stripped, object)
-    plain = stripped[:-1] == texts.cells
-    if plain and BLANKS.isdisjoint(map(str.lower, stripped[:-1])):
+    stripped.pop()
+    if stripped == texts.cells and _BLANKS_IN_ANY_CASE.isdisjoint(stripped):
         return texts.index, labels[:-1]
-    labels[[label.lower() in BLANKS for label in stripped]] = None
+    labels[[label in _BLANKS_IN_ANY_CASE for label in labels.tolist()]] = None
     index, distinct = pd.factorize(labels)
     return index[texts.index], distinct
 
@@ -145,9 +153,10 @@ def read_levels(
     value_labels: Mapping[float | str, str],
     findings: Findings,
     what: str = "level",
+    faulty: float = math.nan,
 ) -> Floats:
-    """Each row's position in `levels`; NaN where it is missing, -1 where it is faulty."""
-    texts = Texts.of(column)
+    """Each row's position in `levels`; NaN where it is missing, and `faulty` where it is."""
+    texts = Texts.of(column, spare=True)
     values = list(map(levels.find, texts.distinct))
     if value_labels:
         # SPSS and Stata hold codes and their labels, and the study may declare either.
@@ -169,7 +178,7 @@ def read_levels(
             + (", or remove the row." * (what != "level"))
         ),
     )
-    return texts.spread(values)
+    return texts.spread(faulty if value == -1 else value for value in values)
 
 
 def holds_numbers(column: pd.Series) -> bool:

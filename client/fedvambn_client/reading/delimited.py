@@ -1,10 +1,11 @@
 """CSV and TSV, as people save them."""
 
+import codecs
 import csv
 import io
 import warnings
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +17,21 @@ from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Stored
 from fedvambn_shared.errors import FedvambnError
 
 _HEADER_LENGTH = 2_000_000
+_PIECE = 1 << 17  # bytes that stay in the cache
 _SEPARATORS = ",;\t|"
 
 
 def read_delimited(path: Path, rules: TableRules, chooser: Chooser, findings: Findings) -> Stored:
     encoding = rules.encoding or "utf-8"
     try:
-        with open(path, encoding=encoding) as file, warnings.catch_warnings():
+        content = path.read_bytes()
+        if codecs.lookup(encoding).name != "utf-8":  # which pandas decodes by itself
+            content = content.decode(encoding).encode()
+        with warnings.catch_warnings():
             # pandas only warns when it drops the surplus cells of the first row.
             warnings.simplefilter("error", pd.errors.ParserWarning)
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return _read(file, rules.decimal, chooser, findings)
+            return _read(content, rules.decimal, chooser, findings)
     except UnicodeError as error:
         raise FedvambnError(
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, "
@@ -50,8 +55,10 @@ def _cells(lines: list[str], separator: str) -> tuple[list[str], int]:
         return [], 1
 
 
-def _read(file: TextIO, decimal: str | None, chooser: Chooser, findings: Findings) -> Stored:
+def _read(content: bytes, decimal: str | None, chooser: Chooser, findings: Findings) -> Stored:
+    file = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     lines = [file.readline(_HEADER_LENGTH) for _ in range(HEADER_WITHIN)]
+    ends = np.cumsum([len(line.encode()) for line in lines])
     lines[0] = lines[0].lstrip("\ufeff")
     tries = [(at, separator) for at in range(len(lines)) for separator in _SEPARATORS]
     rows = [_cells(lines[at:], separator) for at, separator in tries]
@@ -69,9 +76,10 @@ def _read(file: TextIO, decimal: str | None, chooser: Chooser, findings: Finding
         i: "object" if kind == "number" else kind for i, kind in kinds.items() if i not in parsed
     }
     blanks: dict[Any, list[str]] = {i: [*BLANKS, *map(str.upper, BLANKS)] for i in parsed}
-    body = "".join(lines[at + height :]).encode() + file.read().encode()
+    start, body = int(ends[at + height - 1]), io.BytesIO(content)
+    body.seek(start)
     table = pd.read_csv(
-        io.BytesIO(body),
+        body,
         sep=separator,
         names=range(len(header) + 1),  # the extra one catches rows whose cells have slipped
         index_col=False,
@@ -79,9 +87,10 @@ def _read(file: TextIO, decimal: str | None, chooser: Chooser, findings: Finding
         keep_default_na=False,
         na_values=blanks,
         skip_blank_lines=False,
-        skipinitialspace=True,
+        # This slows the parser by half, and matters only before a quote.
+        skipinitialspace=content.find(b'"', start) >= 0 and b' "' in content,
     )
-    surplus = Texts.of(table[len(header)])
+    surplus = Texts.of(table[len(header)], spare=True)
     if any(map(str.strip, surplus.distinct)):
         findings.problem(
             np.flatnonzero(surplus.spread(len(text.strip()) for text in surplus.distinct)),
@@ -89,10 +98,13 @@ def _read(file: TextIO, decimal: str | None, chooser: Chooser, findings: Finding
             f"more cells than the header has. Put quotes around cells that hold {separator!r}.",
         )
     # pandas pads a short row with blanks, which would hide a lost cell or a file cut off.
-    separators = np.count_nonzero(np.frombuffer(body, np.uint8) == ord(separator))
+    separators = sum(
+        np.count_nonzero(np.frombuffer(content[at : at + _PIECE], np.uint8) == ord(separator))
+        for at in range(start, len(content), _PIECE)
+    )
     if separators != len(table) * (len(header) - 1):
         named = max(position for position, name in enumerate(header) if name.strip())
-        text = io.TextIOWrapper(io.BytesIO(body), "utf-8")
+        text = io.TextIOWrapper(io.BytesIO(content[start:]), "utf-8", newline="")
         again = csv.reader(text, delimiter=separator, skipinitialspace=True)
         findings.problem(
             np.flatnonzero([len(row) <= named and any(map(str.strip, row)) for row in again]),

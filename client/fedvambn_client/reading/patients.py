@@ -17,6 +17,8 @@ Ids = NDArray[np.object_]
 NAMELESS = -1
 LEFT_OUT = -2
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median")
+
 
 def identify(sheets: Sequence[Sheet]) -> tuple[list[Rows], Ids]:
     """For each table, each row's position among the ids, or NAMELESS, or LEFT_OUT."""
@@ -27,6 +29,10 @@ def identify(sheets: Sequence[Sheet]) -> tuple[list[Rows], Ids]:
             rounded = np.flatnonzero(column.abs() >= 2 ** (24 if column.dtype == "float32" else 53))
             sheet.findings.problem(rounded, title, "may be rounded. Store long ids as text.")
         _check_spelling(ids, patient, sheet)
+        for at in range(max(len(ids) - len(_SUMMARIES), 0), len(ids)):
+            if cells.folded(ids[at]).rstrip(":") in _SUMMARIES:
+                why = f"{quoted(ids[at])} looks like a summary, not a patient. Remove the row."
+                sheet.findings.problem(np.flatnonzero(patient == at), title, why)
     if len(sheets) == 1:
         return [own[0][0]], own[0][1]
     rosters = [ids for sheet, (_, ids) in zip(sheets, own, strict=True) if sheet.rules.roster]

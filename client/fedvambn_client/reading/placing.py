@@ -19,6 +19,8 @@ from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import places
 
+_UNPLANNED = "ignored, as the study has none at that visit."
+
 
 class Placing:
     """A cohort that is filled one table at a time."""
@@ -76,28 +78,30 @@ class Placing:
             observed = ~np.isnan(column.cells)
             filled |= observed
             if column in by_row:
-                rows = dated[observed[dated]]
-                at = positions[visit[rows]]
+                rows = dated if observed.all() else dated[observed[dated]]
+                if not (planned := positions >= 0).all():
+                    column.findings.note(np.sort(rows[~planned[visit[rows]]]), name, _UNPLANNED)
+                    rows = rows[planned[visit[rows]]]
+                at = starts[rows] + positions[visit[rows]]
+                if timing.distance is not None:
+                    nearest = ~pd.Index(at).duplicated()
+                    order = np.argsort(rows[nearest])
+                    rows, at = rows[nearest][order], at[nearest][order]
             else:
                 rows = named if observed.all() else named[observed[named]]
-                first = firsts() if rows is named else first_rows(rows, patient[rows])
-                rows = one_per_patient(
-                    rows, first, patient, column.cells, self.ids, name, column.findings
-                )
-                at = np.full(len(rows), positions.max())
-                if visits := self._visits_of(column):
-                    when = study.visits.index(column.feed.visit or visits[0])
-                    at[:] = positions[when]
-                    self.attended[patient[rows], when] |= positions[when] >= 0
-            if not (planned := at >= 0).all():
-                why = "ignored, as the study has none at that visit."
-                column.findings.note(np.sort(rows[~planned]), name, why)
-                rows, at = rows[planned], at[planned]
-            at += starts[rows]
-            if column in by_row and timing.distance is not None:
-                nearest = ~pd.Index(at).duplicated()
-                order = np.argsort(rows[nearest])
-                rows, at = rows[nearest][order], at[nearest][order]
+                if firsts() is not named:  # some patient has several rows
+                    first = firsts() if rows is named else first_rows(rows, patient[rows])
+                    rows = one_per_patient(
+                        rows, first, patient, column.cells, self.ids, name, column.findings
+                    )
+                visits = self._visits_of(column)
+                when = study.visits.index(column.feed.visit or visits[0]) if visits else 0
+                if positions[when] < 0:
+                    column.findings.note(rows, name, _UNPLANNED)
+                    continue
+                if visits:
+                    self.attended[patient[rows], when] = True
+                at = starts[rows] + positions[when]
             self._enter(column, rows, at, patient)
         findings.note(
             named[~filled[named]] if columns else named[:0],
@@ -112,7 +116,8 @@ class Placing:
 
     def _enter(self, column: Values, rows: Rows, at: Rows, patient: Rows) -> None:
         name, findings = column.feed.name, column.findings
-        variable, taken = self.study.variables[name], column.cells[rows]
+        variable, taken = self.study.variables[name], column.cells
+        taken = taken if len(rows) == len(taken) else taken[rows]  # rows ascend
         outside = np.zeros(0, np.intp)
         if variable.range is not None and column.bounds is not None:
             outside = check_range(

@@ -45,8 +45,7 @@ def read_timing(study: Study, sheet: Sheet, patient: Rows, start: Floats) -> Tim
         column, title = sheet.key("visit")
         levels = cells.Levels(study.visits, sheet.rules.levels.get(study.visit or "", {}))
         labels = sheet.stored.value_labels.get(keys["visit"], {})
-        visit = cells.read_levels(column, title, levels, labels, findings, "visit")
-        visit[visit < 0] = ELSEWHERE
+        visit = cells.read_levels(column, title, levels, labels, findings, "visit", ELSEWHERE)
         visit[np.isnan(visit)] = UNDATED
         return Timing(visit.astype(np.intp), title)
     if "day" in keys:

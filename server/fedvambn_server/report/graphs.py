@@ -17,7 +17,7 @@ Point = tuple[float, float]
 
 ROLES = ("baseline", "treatment", "biomarker", "outcome", "history", "imaging", "endpoint")
 COLOURS = dict(zip((*ROLES, "attendance"), PALETTE, strict=True))
-CROWDED = 150  # edges
+_CROWDED = 150  # edges
 _CLEAR = 40
 _MISSED = "missed visits"
 _WIDTH = 980
@@ -96,10 +96,12 @@ def through_time(model: Model, strengths: Strengths) -> Plot:
     drawn, touching, faint = (
         [],
         defaultdict[str, str](str),
-        min(1, (CROWDED / (len(edges) + 1)) ** 0.5),
+        min(1, (_CROWDED / (len(edges) + 1)) ** 0.5),
     )
     for (source, target), strength in sorted(edges.items(), key=lambda item: item[1]):
-        path = _arrow(at[source], at[target], radius, step, pitch)
+        lane = (x for node, (x, y) in at.items() if y == at[source][1])
+        blocked = any(at[source][0] < x < at[target][0] for x in lane)
+        path = _arrow(at[source], at[target], radius, step, pitch * blocked)
         touching[source] += path
         touching[target] += path
         weight = 0.5 if math.isnan(strength) else strength
@@ -141,7 +143,7 @@ def _main(
     pairs = defaultdict(list)
     for source, target in firm:
         pairs[places[source][0], places[target][0]].append((source, target))
-    main = {edge for edge in firm if lanes[places[edge[0]][0]][1] == "treatment"}
+    main = {edge for edge in edges if lanes[places[edge[0]][0]][1] == "treatment"}
     for own in pairs.values():
         # An edge is left out if another between the same lanes lies within its span of time.
         spans = {edge: (at[edge[0]][0], at[edge[1]][0]) for edge in own}
@@ -162,12 +164,12 @@ def _described(node: str, strengths: Strengths) -> str:
     return spoken(node) + (" depends on" if parents else " has no parents") + "".join(parents[:20])
 
 
-def _arrow(start: Point, end: Point, radius: float, step: float, pitch: float) -> str:
-    """Bent, so as to pass the nodes that lie straight between its ends."""
+def _arrow(start: Point, end: Point, radius: float, step: float, rise: float) -> str:
+    """Bent, so as to pass the nodes between its ends; within a lane, by up to `rise`."""
     (x0, y0), (x1, y1) = start, end
     length = math.hypot(x1 - x0, y1 - y0)
     if y0 == y1:
-        bend = 0 if abs(x1 - x0) < 1.5 * step else min(pitch * 0.9, length * 0.12)
+        bend = min(rise * 0.9, length * 0.12)
     else:
         bend = (
             min(length * 0.22, step * 0.8)
@@ -184,6 +186,13 @@ def _arrow(start: Point, end: Point, radius: float, step: float, pitch: float) -
     tip = radius + 3
     head = f"M{back(tip + 6, 3)}L{back(tip)} {back(tip + 6, -3)}"
     return f"M{x0:.0f} {y0:.0f}Q{cx:.0f} {cy:.0f} {back(tip)}{head}"
+
+
+def is_crowded(model: Model) -> bool:
+    """Whether too many edges cross between lanes for the eye to follow them."""
+    places = _lanes(model)[0]
+    drawn = (edge for edge in model.edges if places.keys() >= set(edge))
+    return sum(places[source][0] != places[target][0] for source, target in drawn) > _CROWDED
 
 
 def between_modules(model: Model, strengths: Strengths) -> Plot:

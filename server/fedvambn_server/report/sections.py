@@ -112,6 +112,8 @@ def network(overview: Overview) -> Section:
             f" An edge's strength is the share of {overview.searches:,} searches that find it when "
             "sampling and noise are drawn anew: thick is strong, dashed is under half."
         )
+    if any(own.correlations == GRADES[-1] for own in overview.reliability.values()):
+        lead += " Noise hides most links here, so a missing arrow is no evidence of independence."
     ranked = sorted(strengths.items(), key=lambda item: -item[1])[:_EDGES_LISTED]
     rows = [
         (*map(graphs.spoken, edge), "\u2013" if math.isnan(share) else percent(share))
@@ -128,7 +130,7 @@ def network(overview: Overview) -> Section:
         "label", box, " Also draw weak edges, and those that repeat a link over a longer time"
     )
     content = [tag("div.card.graph", *[switch] * ('class="more"' in picture), picture, listed)]
-    if sum("@gaps" not in "".join(edge) for edge in strengths) > graphs.CROWDED:
+    if graphs.is_crowded(model):
         caption = tag("figcaption", "From the row to the column. The larger the dot, the stronger.")
         matrix = graphs.between_modules(model, strengths)
         content.append(card(matrix.title, caption, wide(matrix)))

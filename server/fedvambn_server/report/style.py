@@ -57,9 +57,10 @@ svg { display: block; max-width: 100%; height: auto }
 .node:hover path { opacity: .9 }
 svg:has(.node:hover) .edges { opacity: .15 }
 summary { cursor: pointer; font-weight: 600 }
+summary .chip { margin-right: .35rem }
 summary small { font-weight: 400; margin: 0 .6rem }
 .card > div + details { margin-top: .8rem }
-.module { padding: 12px 18px }
+.module { padding: 9px 18px; margin: 8px 0 }
 .module[open] { background: none; border-color: transparent; padding: 12px 0 0 }
 table { border-collapse: collapse; width: 100%; font-size: .9rem }
 th, td { text-align: left; vertical-align: top; padding: .42rem .9rem .42rem 0 }

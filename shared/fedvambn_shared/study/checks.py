@@ -15,6 +15,8 @@ from fedvambn_shared.study.rows import row_mistakes
 if TYPE_CHECKING:
     from fedvambn_shared.study.schema import Endpoint, Module, Study, Variable
 
+_JOINERS = dict.fromkeys((0x200C, 0x200D))  # invisible, but part of Persian words and of emoji
+
 
 class Mistakes(ValueError):
     """Carries a study's mistakes through pydantic."""
@@ -83,7 +85,7 @@ def _size(study: Study) -> Iterator[str]:
 
 def _texts(place: str, texts: Iterable[str]) -> Iterator[str]:
     for text, times in Counter(list(texts)).items():
-        if not text or text != text.strip() or not text.isprintable():
+        if not text or text != text.strip() or not text.translate(_JOINERS).isprintable():
             yield (
                 f"{place}: {quoted(text)} is empty, or has outer spaces or unprintable "
                 "characters. Write it plainly."

@@ -3,6 +3,7 @@
 import io
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -64,6 +65,8 @@ def read_toml(path: Path | str, what: str) -> dict[str, Any]:
                 "Check that it is not the data."
             )
         text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # with any line ends
+        # Pasted text brings accents in two forms, and spaces that only look like spaces.
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
         if _DEEP_KEY.search(text):
             raise ValueError(f"it holds a key of more than {DEEPEST} dotted parts")
         return tomllib.loads(text)
