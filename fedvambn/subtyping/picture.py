@@ -1,6 +1,7 @@
 """Patients on a plane, coloured by subtype."""
 
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,6 +59,6 @@ def _discriminants(codes: Reals, subtype: NDArray[np.intp]) -> Reals:
 
 def _umap(codes: Reals, seed: int) -> Reals:
     with warnings.catch_warnings(action="ignore", category=ImportWarning):  # of TensorFlow
-        from umap import UMAP
+        umap = import_module("umap")
 
-    return np.asarray(UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(codes))
+    return np.asarray(umap.UMAP(random_state=seed % 2**32, n_jobs=1).fit_transform(codes))
