@@ -8,10 +8,11 @@ from fedvambn.questions import Notify, Progress, check_count, check_seed
 from fedvambn.questions.filling import MOST_DRAWN, Filling, read_patients
 from fedvambn_client.reading import ReadOptions, Source
 from fedvambn_client.reading.given import as_given
+from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import best_guesses
 from fedvambn_shared.inference.posterior import condition
+from fedvambn_shared.inference.unrolled import timelines
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.rows import refuse_rows
 
 
 def impute(
@@ -23,20 +24,27 @@ def impute(
     progress: Progress,
     **options: Unpack[ReadOptions],
 ) -> Filling:
-    refuse_rows(model.study, "impute")
+    if model.study.cells:
+        raise FedvambnError("A matrix of counts has no blanks to fill. Use embed or sample.")
     check_seed(seed)
     reading = read_patients(model, data, notify, **options)
+    lines = None if model.course is None else timelines(model.course, reading.cohort)
     cohort, given = reading.cohort, as_given(reading, data, **options)
+    known = cohort.stacked()[1]  # with `time`, each row stands where a patient otherwise does
     wanted = sorted({at for columns in given.holds.values() for at in columns})
-    most = max(MOST_DRAWN // (len(cohort) * len(wanted)), 1)
+    most = max(MOST_DRAWN // (len(known) * len(wanted)), 1)
     check_count("draws", 1 if draws is None else draws, most)
 
-    values = np.empty((draws or 1, len(cohort), len(wanted)))
+    values = np.empty((draws or 1, len(known), len(wanted)))
     rng, done = np.random.default_rng(seed), 0
-    for part, posterior in condition(model.generator, cohort):
+    for line in lines or ():
+        rows = np.array(line.draws(draws, rng) if draws else [line.best_guess()])
+        values[:, done : done + rows.shape[1]] = rows[..., wanted]
+        progress("imputing", (done := done + rows.shape[1]) / len(known))
+    for part, posterior in () if lines else condition(model.generator, cohort):
         for draw in values:
             filled = posterior.fill(part, rng) if draws else best_guesses(part, posterior)
             draw[done : done + len(part)] = filled.values[:, wanted]
         progress("imputing", (done := done + len(part)) / len(cohort))
-    blank = np.isnan(cohort.values)
+    blank = np.isnan(known)
     return Filling(model.study, given, given.holds, wanted, values, blank, draws is not None)

@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 
 from fedvambn.extras import require
 from fedvambn.questions import check_seed, unused
+from fedvambn.subtyping.cells import cells_as_patients, count_types, encode_cells, per_10000
 from fedvambn.subtyping.marks import marks
 from fedvambn.subtyping.picture import check_picture, picture
 from fedvambn_client.reading import Reading
+from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.inference.codes import Codes, encode
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.rows import refuse_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,15 +55,15 @@ class Subtypes:
 
 
 def embed(model: Model, reading: Reading) -> pd.DataFrame:
-    refuse_rows(model.study, "embed")
-    return _table(model, reading, encode(model.generator, reading.cohort), {})
+    reading = cells_as_patients(reading) if model.expression else reading
+    return _table(model, reading, _encode(model, reading.cohort, 0, 0), {})
 
 
 def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) -> Subtypes:
     require("sklearn", "Finding subtypes", "learn")
     from fedvambn.subtyping.mixture import memberships
 
-    refuse_rows(model.study, "embed")
+    reading = cells_as_patients(reading) if model.expression else reading
     check_seed(seed)
     if count is not None and not (isinstance(count, Integral) and 1 <= count <= MOST_SUBTYPES):
         raise FedvambnError(f"Cannot find {count!r} subtypes. Give 1 to {MOST_SUBTYPES}, or none.")
@@ -71,14 +72,24 @@ def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) 
         raise FedvambnError(
             f"{patients} patients are too few for subtypes. Bring {needed} or more."
         )
-    codes = encode(model.generator, reading.cohort, DRAWS, seed)
+    codes = _encode(model, reading.cohort, DRAWS, seed)
     if not codes.names:
         raise FedvambnError("This study has only randomised arms, so its patients have no codes.")
     most = min(MOST_SUBTYPES, patients // PATIENTS_PER_SUBTYPE)
+    shown = reading.cohort
+    if model.expression:
+        count = count or count_types(codes.means, most, seed)
+        shown = per_10000(model.expression, shown)
     shares = memberships(codes.draws, [count] if count else range(1, most + 1), seed)
     subtype = shares.argmax(1) + 1
     table = _table(model, reading, codes, {"subtype": subtype, "probability": shares.max(1)})
-    return Subtypes(table, marks(reading.cohort, subtype), codes.means, subtype)
+    return Subtypes(table, marks(shown, subtype), codes.means, subtype)
+
+
+def _encode(model: Model, cohort: Cohort, draws: int, seed: int) -> Codes:
+    if model.expression:
+        return encode_cells(model.expression, cohort)
+    return encode(model.generator, cohort, draws, seed, model.course)
 
 
 def _table(model: Model, reading: Reading, codes: Codes, added: dict[str, object]) -> pd.DataFrame:

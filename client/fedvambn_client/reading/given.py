@@ -23,7 +23,7 @@ from fedvambn_shared.table import places, to_table
 @dataclass(frozen=True, eq=False)
 class Given:
     table: pd.DataFrame  # a text file's cells stay text
-    patient: Rows  # negative on a row without one
+    patient: Rows  # negative on a row without one; with `time`, the row's place in the cohort
     visit: Rows | None  # negative on a row without one; None if the table has no visits
     converted: frozenset[str]  # variables that the table holds in its own units or codes
     holds: dict[str, list[int]]  # the study's columns under each title; converted ones under theirs
@@ -45,6 +45,7 @@ def as_given(reading: Reading, source: Source, **options: Unpack[ReadOptions]) -
         patient = table[study.patient].to_numpy()
         table[study.patient] = reading.ids[patient]
         visit = table[study.visit].cat.codes.to_numpy(np.intp) if study.visit else None
+        patient = np.arange(len(table)) if study.by_rows else patient
         table = table.dropna(axis=1, how="all")
         holds = {name: at[at >= 0].tolist() for name, at in places(study).items() if name in table}
         return Given(table, patient, visit, frozenset(), holds)
@@ -52,7 +53,10 @@ def as_given(reading: Reading, source: Source, **options: Unpack[ReadOptions]) -
     sheets = load_sheets(study, source, None, mapping, True, log)
     on_rows, ids = patients.identify(sheets)
     (sheet,), (patient,), visit = sheets, on_rows, None
-    if sheet.columns.timed:
+    if reading.order is not None:
+        patient = patient.copy()
+        patient[patient >= 0] = reading.order
+    elif sheet.columns.timed:
         visit = read_timing(study, sheet, patient, read_starts(sheets, on_rows, ids)).visit
     rules, chooser = sheet.rules, _Everything(study, sheet.rules, None, ())
     columns = read_table(part.table, rules, chooser, Findings("")).columns

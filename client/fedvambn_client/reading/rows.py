@@ -30,17 +30,22 @@ class Placed(NamedTuple):
     order: Rows  # for each row of the tables, its place among the cohort's rows
 
 
+def with_genes(study: Study) -> Study:
+    """A study whose columns are the `row_names` of this one. It is past the limits of a real one."""
+    if study.cells is None:
+        return study
+    counts = dict.fromkeys(study.cells.genes, Variable(type="count", range=(0, 1e15)))
+    genes = Module.model_construct(role="outcome", variables=counts)
+    fields = {name: getattr(study, name) for name in Study.model_fields}
+    return Study.model_construct(None, **fields | {"modules": study.modules | {"@genes": genes}})
+
+
 def as_read(study: Study, mapping: SiteMapping) -> tuple[Study, SiteMapping]:
     """With genes as further variables, and without the library size, which is their sum."""
     if study.cells is None:
         return study, mapping
-    count = Variable(type="count", range=(0, 1e15))
-    genes = Module.model_construct(
-        role="outcome", variables=dict.fromkeys(study.cells.genes, count)
-    )
-    fields = {name: getattr(study, name) for name in Study.model_fields}
-    wider = Study.model_construct(None, **fields | {"modules": study.modules | {"@genes": genes}})
-    return wider, mapping.model_copy(update={"absent": (*mapping.absent, study.cells.library)})
+    absent = (*mapping.absent, study.cells.library)
+    return with_genes(study), mapping.model_copy(update={"absent": absent})
 
 
 def place_rows(
@@ -97,7 +102,7 @@ def _by_row(
     clipped: Counter[str],
 ) -> tuple[Floats, np.ndarray]:
     """Rows by `row_names`, each read as if it were a patient, and which columns the table has."""
-    columns = read_values(as_read(study, mapping)[0], sheet, mapping)
+    columns = read_values(with_genes(study), sheet, mapping)
     places = {name: at for at, name in enumerate(study.row_names)}
     rows = np.arange(len(patient))
     placing = Placing(study, rows.astype(object), np.append(site, [0, 0])[patient], mapping.clip)

@@ -15,7 +15,7 @@ def nearest_member(family: Family, shares: Reals, piles: Reals) -> tuple[Reals, 
     """
     piles = piles.copy()
     if family.inflated:
-        piles[0] = max(shares[0], 1e-6)
+        piles[0] = piles[0] or (shares[0] + 0.2) / 2  # zeros are expected, even if not yet seen
     free = piles == 0
     if not free.any():
         return shares, piles

@@ -12,7 +12,9 @@ from scipy.special import ndtri
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.inference.posterior import condition
+from fedvambn_shared.inference.unrolled import timelines
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.course import Course
 from fedvambn_shared.model.generator import Decoder, Generator
 
 _PICKS = ndtri((np.arange(200) + 0.5) / 200)
@@ -25,8 +27,17 @@ class Codes:
     draws: Reals  # draws from the posterior, by patients by codes
 
 
-def encode(generator: Generator, cohort: Cohort, draws: int = 0, seed: int | None = 0) -> Codes:
-    """Codes are centred on the model's population. A randomised arm has none."""
+def encode(
+    generator: Generator,
+    cohort: Cohort,
+    draws: int = 0,
+    seed: int | None = 0,
+    course: Course | None = None,
+) -> Codes:
+    """Codes are centred on the model's population. A randomised arm has none.
+
+    With the `course` of a study with `time`, a repeated module has the mean over a patient's rows.
+    """
     latent, rng = latent_of(generator), np.random.default_rng(seed)
     names, maps = code_names(generator), _maps(generator).values()
     centre = latent.chances @ latent.means
@@ -36,6 +47,12 @@ def encode(generator: Generator, cohort: Cohort, draws: int = 0, seed: int | Non
         return np.concatenate([scores[..., :0], *parts], -1)
 
     means, drawn = np.empty((len(cohort), len(names))), np.empty((draws, len(cohort), len(names)))
+    if course is not None:
+        for patient, timeline in enumerate(timelines(course, cohort)):
+            means[patient] = project(timeline.means().mean(0))
+            if draws:
+                drawn[:, patient] = project(timeline.scores(draws, rng).mean(1))
+        return Codes(names, means, drawn)
     done = 0
     for part, posterior in condition(generator, cohort):
         these = slice(done, done := done + len(part))
@@ -55,7 +72,8 @@ def _maps(generator: Generator) -> dict[str, tuple[list[int], Reals]]:
     questions, maps = generator.questions, {}
     for node, asked in questions.of_node.items():
         field = questions.field_of(node)
-        if field.kind == "value" and field.module in generator.decoders:
+        clock = len(asked) == 1 and field.name == questions.layout.study.time
+        if field.kind == "value" and field.module in generator.decoders and not clock:
             tracks = [questions[q].track for q in asked]
             maps[node] = asked, _weights(generator.decoders[field.module], tracks)
     return maps

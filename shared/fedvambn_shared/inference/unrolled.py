@@ -1,8 +1,11 @@
 """A patient's irregular visits as one normal distribution, for the routine that conditions."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr
 
+from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import Distribution
 from fedvambn_shared.inference.latent import MOST_QUESTIONS, REACH, Latent
@@ -50,6 +53,14 @@ class Unrolled(Latent):
         return np.asarray(vectors * np.sqrt(values.clip(0)) @ rng.standard_normal((len(values), n)))
 
 
+def timelines(course: Course, cohort: Cohort) -> Iterator["Timeline"]:
+    """One for each patient. A missing day is refused at once, before any is worked out."""
+    time = cohort.study.time or ""
+    if np.isnan(cohort.values[:, cohort.study.position(time)]).any():
+        raise FedvambnError(f"Some patients have no row with a {time}. Give each row its {time}.")
+    return (Timeline(course, cohort.rows_of(patient)) for patient in range(len(cohort)))
+
+
 class Timeline:
     """What the model makes of one patient's rows, each of which has its day."""
 
@@ -69,6 +80,11 @@ class Timeline:
     def means(self) -> Reals:
         """Rows by the model's questions: the mean of each score, or 0 for the day and for gaps."""
         return np.asarray(np.append(self._posterior.means()[0], 0)[self._places])
+
+    def scores(self, count: int, rng: np.random.Generator) -> Reals:
+        """Draws by rows by the model's questions, like `means`."""
+        drawn = self._posterior.scores(rng, count)[:, 0].T
+        return np.asarray(np.pad(drawn, ((0, 0), (0, 1)))[:, self._places])
 
     def best_guess(self) -> Reals:
         """The rows, with the best guess for each blank."""
@@ -91,9 +107,8 @@ class Timeline:
         """The rows `count` times, each with a joint draw for all blanks."""
         latent, filled = self._latent, []
         once = np.setdiff1d(np.arange(self._rows.shape[1]), latent.layout.study.repeated)
-        for scores in self._posterior.scores(rng, count)[:, 0].T:
-            cells = latent.cells(np.append(scores, 0)[self._places].T, False)
-            drawn = latent.layout.decode(cells, rng).values
+        for scores in self.scores(count, rng):
+            drawn = latent.layout.decode(latent.cells(scores.T, False), rng).values
             drawn[:, once] = drawn[0, once]
             filled.append(np.where(np.isnan(self._rows), drawn, self._rows))
         return filled

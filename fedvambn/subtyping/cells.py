@@ -1,0 +1,55 @@
+"""Cells in place of patients: their codes, what marks their types, and how many types there are."""
+
+import numpy as np
+
+from fedvambn_client.reading import Reading
+from fedvambn_client.reading.rows import with_genes
+from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.inference.codes import Codes
+from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.expression import Expression
+
+LEAST_SILHOUETTE = 0.25  # below it, groups have no substantial structure
+MOST_COMPARED = 2000  # cells
+
+
+def cells_as_patients(reading: Reading) -> Reading:
+    """One for each cell, in the table's order, with its genes as variables."""
+    study, (owners, rows) = reading.cohort.study, reading.cohort.stacked()
+    order = slice(None) if reading.order is None else reading.order
+    cohort = Cohort(with_genes(study), rows[order], np.zeros((len(rows), 0), bool))
+    return Reading(cohort, reading.ids[owners[order]], {}, reading.notes, reading.clipped)
+
+
+def encode_cells(expression: Expression, cells: Cohort) -> Codes:
+    """So many genes leave a code little doubt, and its one draw is itself."""
+    codes = expression.codes(cells.values).astype(float)
+    return Codes([f"z{number + 1}" for number in range(codes.shape[1])], codes, codes[None])
+
+
+def per_10000(expression: Expression, cells: Cohort) -> Cohort:
+    """With counts as parts of their cell's total, so that depth marks no type."""
+    values = cells.values.copy()
+    counts = values[:, len(expression.study.columns) :]
+    counts[:] = (counts * 1e4 / counts.sum(1, keepdims=True).clip(1)).round(1)
+    return Cohort(cells.study, values, cells.attended)
+
+
+def count_types(codes: Reals, most: int, seed: int) -> int:
+    """The number of groups with the best silhouette.
+
+    A likelihood would go on dividing, since codes this exact show every state within a type.
+    """
+    from sklearn.metrics import silhouette_score
+
+    from fedvambn.subtyping.mixture import PATIENCE, memberships
+
+    sample = np.random.default_rng(seed).permutation(codes)[:MOST_COMPARED]
+    best, width = 1, LEAST_SILHOUETTE
+    for count in range(2, most + 1):
+        if count > best + 2 * PATIENCE or not np.ptp(sample, axis=0).any():
+            break
+        types = memberships(sample[None], [count], seed).argmax(1)
+        if types.any() and (own := silhouette_score(sample, types)) > width:
+            best, width = count, own
+    return best
