@@ -33,7 +33,7 @@ class Distribution:
     def best(self) -> Reals:
         """The mean of a number, the median of ordered levels, and the mode of others."""
         if self.variable.type == "categorical":
-            return self.shares.argmax(1).astype(float)
+            return np.asarray(self.shares.argmax(1), float)
         return self.quantile(0.5) if self.variable.levels else self.mean()
 
     def mean(self) -> Reals:
