@@ -1,10 +1,12 @@
 """What a run between processes costs, and whether its models are as good as those of `fit`.
 
-    python -m benchmarks.deployment STUDY DATA [--split-by site] [--epsilon 1] [--fits 5]
+    PYTHONPATH=. python benchmarks/deployment.py STUDY DATA [--epsilon 1] [--fits 5]
 
 Each site is a process that dials a real SuperLink through Caddy, over TLS on loopback. A round's
 overhead is its time at the coordinator, less the time that the slowest site took to compute,
-add noise and write its ledger. Bytes are counted on each site's TCP line, with TLS and polling.
+add noise and write its ledger. The first round only counts patients, so its whole time is the
+overhead with the ledger's writes included. Bytes are counted on each site's TCP line, with TLS
+and polling.
 """
 
 import argparse
@@ -39,7 +41,8 @@ def networked(
     computed = pd.concat([seconds(answered, site.log) for site in sites], axis=1).max(axis=1)
     whole = seconds(r"Round (\d+) .* took (\S+) s", log)
     rounds = pd.DataFrame({"whole": whole, "computing": computed, "overhead": whole - computed})
-    return fedvambn.load(plan["model"]), rounds, totals | {"rounds": plan["rounds"]}
+    totals |= {"rounds": plan["rounds"], "first round": whole[1]}
+    return fedvambn.load(plan["model"]), rounds, totals
 
 
 def seconds(pattern: str, log: str) -> pd.Series:
@@ -71,7 +74,7 @@ def main() -> None:
             local = fedvambn.fit(study, tables, epsilon=given.epsilon, notify=lambda _: None)
             for way, model in ("processes", remote), ("fit", local):
                 virtual = (given.keep or Path(scratch)) / f"{way}-{number}.csv"
-                model.sample_to_csv(virtual, 20_000, seed=number)
+                model.sample_to_file(virtual, 20_000, seed=number)
                 scores.append({"way": way, **errors(real, read_cohort(study, virtual))})
 
     print(f"{study.name}: {len(tables)} sites, epsilon {given.epsilon:g}, {given.fits} fits each")

@@ -163,7 +163,7 @@ def ledger(
     else:
         rows = (
             (
-                *(local_time(row["time"]), row["plan"][:8], str(row["round"]), row["stage"]),
+                *(local_time(row["time"])[:-3], row["plan"][:8], str(row["round"]), row["stage"]),
                 *(f"{row['size']:,}", *_figures(row["cohort_epsilon"])),
             )
             for row in table.to_dict("records")

@@ -28,12 +28,12 @@ from flwr.supercore.run import Run  # noqa: E402
 
 from fedvambn_shared.privacy.messages import (  # noqa: E402
     MAX_MESSAGE_BYTES,
-    PROTOCOL_VERSION,
     Action,
     Refusal,
     Refused,
 )
 from fedvambn_shared.privacy.plan import signed_by  # noqa: E402
+from fedvambn_shared.privacy.version import PROTOCOL_VERSION  # noqa: E402
 
 __all__ = ["QUIET", "ClientApp", "Context", "Grid", "Message", "RecordDict", "Run"]
 

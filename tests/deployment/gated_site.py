@@ -5,7 +5,6 @@ on once there is a `gates/go-ROUND`. It prints all that it sends.
 """
 
 import json
-import os
 import time
 from pathlib import Path
 
@@ -54,5 +53,6 @@ def copied(client, context, **options):
 
 if __name__ == "__main__":
     app.release, fleet.Connection.send, fleet._Client._send = gated_release, gated_send, copied
-    flower.PROTOCOL_VERSION += os.path.exists(GATES / "newer")
+    if (GATES / "newer").exists():
+        flower.PROTOCOL_VERSION = "newer"
     main()

@@ -25,6 +25,7 @@ from fedvambn_shared.privacy.accounting import CLIP_STEPS, epsilon_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
 
+EPSILON = 60  # so large that the fit takes more rounds than there are faults
 MARKER = "PLANTED"
 ODD_VALUE = 917.3125
 FAULTS = [
@@ -52,7 +53,7 @@ class Ordeal:
         schedule = {round: moment for round, (_, moment) in enumerate(FAULTS, 1)}
         (self.gates / "schedule.json").write_text(json.dumps(schedule))
         (self.gates / "marker").write_text(MARKER)
-        self.plan = bed.propose(study, epsilon=8)
+        self.plan = bed.propose(study, epsilon=EPSILON)
         self.sites, self.hubs, self.seen = [], [], {}
 
     def start_site(self):
@@ -178,7 +179,7 @@ def ordeal(caddy, tmp_path_factory, small_trial, site_tables):
     )
     marked[number] = marked[number].astype(float)
     marked.loc[marked[study.patient] == marked[study.patient].iloc[0], number] = ODD_VALUE
-    with Testbed(tmp_path_factory.mktemp("faults"), {**site_tables, "a": marked}) as bed:
+    with Testbed(tmp_path_factory.mktemp("faults"), {**site_tables, "a": marked}, cap=100) as bed:
         ordeal = Ordeal(bed, study)
         ordeal.run()
     return ordeal
@@ -198,7 +199,7 @@ def test_no_round_is_charged_twice(ordeal):
         ledger = site.ledger(folder)
         assert list(ledger["round"]) == list(range(1, len(privacy.releases) + 1))
         assert list(ledger["rho"]) == [release.rho for release in privacy.releases]
-        assert epsilon_for(ledger["rho"].sum(), privacy.delta) <= privacy.epsilon == 8
+        assert epsilon_for(ledger["rho"].sum(), privacy.delta) <= privacy.epsilon == EPSILON
 
 
 def test_the_released_sums_are_those_in_the_ledgers(ordeal):
@@ -219,9 +220,9 @@ def test_editing_the_data_file_changes_nothing(ordeal, small_trial, site_tables)
 
 
 def test_a_version_mismatch_and_a_missing_approval_are_named(ordeal):
-    assert re.search(r"Awaited since \d.*: a runs a version of fedvambn", ordeal.seen["status"])
+    assert re.search(r"Awaited since \d.*: a runs another version", ordeal.seen["status"])
     assert re.search(r"Awaited since \d.*: c has not approved", ordeal.seen["status"])
-    assert "runs a version of fedvambn with another protocol" in ordeal.sites[0].log
+    assert "runs another version of fedvambn" in ordeal.sites[0].log
 
 
 def test_a_full_disk_is_named(ordeal):

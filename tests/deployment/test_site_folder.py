@@ -193,3 +193,11 @@ def test_a_site_takes_no_odd_answer_from_its_coordinator(a, monkeypatch, answer,
         connect("https://localhost", trust(None), key, None),
     ):
         pass
+
+
+def test_the_mapping_in_the_settings_is_used(a, plan, site_tables):
+    renamed = site_tables["a"].rename(columns={"arm": "Gruppe"})
+    with (a / "site.toml").open("a") as settings:
+        settings.write('\n[mapping.columns]\narm = "Gruppe"\n')
+    cohort = site.review(a, plan, renamed).reading.cohort
+    assert set(cohort.values[:, cohort.study.position("arm")]) >= {0, 1}

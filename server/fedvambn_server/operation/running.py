@@ -144,7 +144,7 @@ class _Watch:
         waits = {}
         for label, refusal in awaited.items():
             connected = self._grid.nodes[label] in online
-            reason = str(refusal or "is computing") if connected else "is not connected"
+            reason = str(refusal or "has yet to reply") if connected else "is not connected"
             waits[label] = Wait(since=self._since, reason=reason)
             long = clock - self._began > _SECONDS_BEFORE_LOGGING_A_WAIT
             if (long or refusal) and self._logged.get(label) != reason:

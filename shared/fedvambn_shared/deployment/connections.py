@@ -12,7 +12,7 @@ def explain(error: BaseException, address: str, to_trust: str) -> str:
     while cause is not None and not isinstance(cause, ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
     if cause is None:
-        return f"Cannot reach {address}: {str(error) or type(error).__name__}."
+        return f"Cannot reach {address}: {str(error).rstrip('.') or type(error).__name__}."
     certificate = f"The certificate of {address}"
     if cause.verify_code == _EXPIRED:
         return (

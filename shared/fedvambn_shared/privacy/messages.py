@@ -17,9 +17,6 @@ from pydantic import Field
 from fedvambn_shared.privacy.plan import Frozen, PlanId
 from fedvambn_shared.statistics import Statistic
 
-# Raise this with any change to a message, the masks, or what a statistic computes.
-PROTOCOL_VERSION = 1
-
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_ENTRIES = 2**20
 MAX_PLAN_ENTRIES = 2**26  # over all rounds, since the ledger keeps every reply
@@ -58,7 +55,7 @@ class Refusal(StrEnum):
     ROUND_SKIPPED = "has no record of the round before this one"
     MALFORMED = "cannot read the request, or finds that it does not fit the study"
     TOO_LARGE = "refuses a request that is past its limits on size or work"
-    VERSION = "runs a version of fedvambn with another protocol; install the same on both sides"
+    VERSION = "runs another version of fedvambn; install the same on both sides"
     STORAGE = "cannot write its ledger: its disk is full or failing"
     FAULT = "has a fault of its own, which its operator can read in its log"
 
