@@ -31,7 +31,7 @@ class Placed(NamedTuple):
 
 
 def with_genes(study: Study) -> Study:
-    """A study whose columns are the `row_names` of this one. It is past the limits of a real one."""
+    """A study whose columns are the `row_names` of this one. It may pass a real one's limits."""
     if study.cells is None:
         return study
     counts = dict.fromkeys(study.cells.genes, Variable(type="count", range=(0, 1e15)))

@@ -149,8 +149,8 @@ def _readings(
     found = []
     for q, (scale, rest) in enumerate(zip(scales, course.rest.diagonal().clip(1e-9), strict=True)):
         mean, error = means[:, q].clip(0, scale.curve[-1]), errors[:, q]
-        low, middle, high = (scale.apart(mean + k * error) * scale.spread**2 for k in (-1, 0, 1))
-        doubt = np.maximum(np.maximum(high - middle, middle - low), 1e-6) + 0.3 * drift[:, q]
+        low, middle, high = (scale.apart(mean + k * error) * scale.spread**2 for k in (-2, 0, 2))
+        doubt = np.maximum(np.maximum(high - middle, middle - low) / 2, 1e-6) + 0.3 * drift[:, q]
         change = (middle - drift[:, q]).clip(0.2 * middle)
         found.append((change / rest, np.where(enough[:, q], doubt / rest, np.inf)))
     return found
@@ -162,5 +162,6 @@ def _weights(design: Reals, change: Reals, error: Reals, centre: Reals) -> Reals
     left = [design / error[:, None], np.eye(len(centre))[1:] / WEIGHT_DOUBT, whole + 0 * centre]
     right = np.r_[change / error, centre[1:] / WEIGHT_DOUBT, whole]
     weights = nnls(np.vstack(left), right, maxiter=1000)[0]
-    weights[-1] += 1e-5  # two rows of one day may always differ
+    # A process taken for smoother than it is overshoots, so what may be new in a row is kept.
+    weights[-1] = max(weights[-1], min(error.min(), 0.1), 1e-5)
     return np.asarray(weights / weights.sum())
