@@ -18,7 +18,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.drawing import charts
 from fedvambn_shared.drawing.canvas import Plot
 from fedvambn_shared.errors import FedvambnError
-from fedvambn_shared.inference.posterior import condition
+from fedvambn_shared.inference.transfer import log_likelihoods
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.study import Effect
@@ -70,16 +70,11 @@ class Comparison:
 
     @cached_property
     def likelihoods(self) -> dict[str, Reals]:
-        generator = self.overview.model.generator
+        generator, patients = self.overview.model.generator, self.overview.model.patients
         most = int(np.clip(_SCORING_WORK / len(generator.questions) ** 3, 20, _SCORED))
         groups = {"virtual": self.overview.virtual, "real": self.real, "test": self.test}
         return {
-            name: np.concatenate(
-                [
-                    p.log_probability
-                    for _, p in condition(generator, likeness.some(cohort, most), True)
-                ]
-            )
+            name: log_likelihoods(generator, likeness.some(cohort, most), patients)
             for name, cohort in groups.items()
             if cohort is not None
         }

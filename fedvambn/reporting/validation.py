@@ -62,11 +62,12 @@ def _agreement(comparison: Comparison) -> Section:
         "network's help. Gaps, arms and the outcomes of declared effects bypass it. A small site "
         "differs from the model by chance, and by differing from the other sites."
     )
+    twins = f"; {percent(near.twins)} of real patients have a twin" * (near.twins > 0)
     figures = tiles(
         (number(errors["virtual"]["marginal"], 2), "error of the distributions"),
         (number(errors["virtual"]["correlation"], 2), "error of the correlations"),
         (number(auc["auc"], 2), told),
-        (f"{near.copies:,}", f"copies of a real patient in {near.compared:,} virtual ones"),
+        (f"{near.copies:,}", f"copies of a real patient in {near.compared:,} virtual ones{twins}"),
     )
     head = ("Distance from the real patients; 0 is none", *map(str.capitalize, errors))
     content = [figures, tag("div.card", table(head, rows, range(1, 4)))]

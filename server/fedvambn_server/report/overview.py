@@ -93,7 +93,7 @@ class Overview:
             interval = Interval(
                 "model", centre, low, high, math.sqrt(found.sampling / (total or 1))
             )
-        contrast = f"{first} {'over' if ratio else 'minus'} {second} ({measure})"
+        contrast = f"{effect.group}: {first} {'over' if ratio else 'minus'} {second} ({measure})"
         return Comparison(effect.outcome.replace("@", " at "), contrast, ratio, [interval])
 
     def budget(self) -> Plot:

@@ -49,8 +49,9 @@ def report(
     described = Section(
         "Variables",
         "The virtual patients",
-        f"Drawn from the model: {len(overview.virtual):,} patients who never existed. A course is "
-        "that of the patients who were measured at each visit, so dropout can bend it.",
+        f"Drawn from the model: {len(overview.virtual):,} patients who never existed."
+        + " Courses are of those measured at each visit, so dropout can bend them."
+        * bool(overview.study.visits),
         [*variables.modules(overview, virtual, virtual), _dictionary(overview)],
     )
     sections = [*first, *effects(overview), network(overview), *follow_up(overview, virtual)]
@@ -94,9 +95,9 @@ def effects(overview: Overview) -> list[Section]:
             " The thick part of each interval comes from the sampling of patients, and the thin "
             "part is what the privacy noise adds."
         )
-    for group in dict.fromkeys(effect.group for effect in study.effects):
-        if not study.modules[study.columns[study.position(group)].module].randomised:
-            lead += f" {group} was not randomised, so its groups may differ for other reasons."
+    groups = dict.fromkeys(study.columns[study.position(effect.group)] for effect in study.effects)
+    if chosen := [group.label for group in groups if not study.modules[group.module].randomised]:
+        lead += f" Groups of {', '.join(chosen)} were not randomised, and may differ in other ways."
     plot = forest("Effects", overview.comparisons())
     return [Section("Effects", "Effects", lead, [tag("div.card", wide(plot))])]
 

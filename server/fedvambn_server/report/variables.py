@@ -60,6 +60,8 @@ def _figures(
     )
     by = arm if later and len(spread) == 1 and len(columns) == 1 else None
     caption = "" if first.visit is None else f"At {first.visit}"
+    if by is not None:
+        caption = f"{caption}, by {by.label}" if caption else f"By {by.label}"
     figures = [_figure(caption, plots.distribution(spread, first, by))]
     if len(columns) > 1:
         course = plots.course(followed, columns, arm)

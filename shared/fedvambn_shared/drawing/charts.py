@@ -123,12 +123,14 @@ def bars(
         rest = data[~common].sum().to_frame(f"{len(names) - _BARS} others").T
         shown = pd.concat([data[common], rest])
     parts, top = key(_legend([(n, c, False) for n, c in zip(shares, PALETTE, strict=False)]), width)
-    left = min(max(map(len, shown.index)) * LETTER, width / 3) + 10
+    left = min(max(map(len, shown.index)) * LETTER, width / 3) + 15
     thick = 18 if len(shares) == 1 else 12
     scale, pitch = (width - left - 44) / (shown.max().max() or 1), thick * len(shares) + 8
     for row, (name, own) in enumerate(zip(shown.index, shown.to_numpy(), strict=True)):
         y = top + 4 + row * pitch
-        parts.append(text(left - 8, y + pitch / 2, name, left - 9, text_anchor="end", opacity=0.8))
+        parts.append(
+            text(left - 8, y + pitch / 2, name, left - 14.5, text_anchor="end", opacity=0.8)
+        )
         for at, (share, colour) in enumerate(zip(own.tolist(), PALETTE, strict=False)):
             length, level = share * scale, y + at * thick
             parts += [
