@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_server.sites import Sites
 from fedvambn_shared.hivae.module import LEAST_SPREAD, HiVae
-from fedvambn_shared.hivae.shapes import COMPONENTS, parameter_count
+from fedvambn_shared.hivae.shapes import COMPONENTS, layer_shapes, parameter_count
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Decoder
 from fedvambn_shared.network import Array
@@ -21,7 +21,8 @@ from fedvambn_shared.statistics.lookups import Lookups
 WARM_STEPS = 80
 BATCH = 512
 DRIFT = 0.03  # how far real patients are expected to pull a weight, in its own Fisher units
-DAMPING = 0.3
+DAMPING = 0.1
+MOMENTUM = 0.8
 LONGEST_STEP = 0.2  # in Fisher units; beyond it the curvature is not to be trusted
 SAMPLE = 3000
 
@@ -92,11 +93,12 @@ def train_privately(
     for module, trainee in trainees.items():
         gradients = trainee.gradient.of_cells(virtual[:, :SAMPLE], rng)
         size = np.sqrt((gradients**2).mean(0))
-        scales = 1 / (size + 0.3 * np.sqrt(np.mean(size**2)) + 1e-6)
+        scales = 1 / (size + 0.3 * np.sqrt(np.mean(size**2)) + 1e-3)
         scales *= 1 if len(trainee.tracks) > 1 else 0.1  # a lone question has little to teach
         trainees[module] = trainee.changed(scales=scales)
         sample.append(gradients * scales)
-        fisher, directions = np.linalg.eigh(sample[-1].T @ sample[-1] / len(gradients))
+        spread = sample[-1].T @ sample[-1] / len(gradients)
+        fisher, directions = np.linalg.eigh(spread + np.diag(_stiffness(trainee) * scales**2))
         curvature[module] = fisher.clip(0) + DAMPING, directions.T
     norms = np.sqrt(sum((part**2).sum(1) for part in sample))
     clip = max(float(np.quantile(norms, 0.8 if sites.noise else 0.99)), 1e-3)
@@ -113,11 +115,21 @@ def train_privately(
             fisher, directions = curvature[module]
             step = np.minimum(fisher * DRIFT**2 / variance, 0.3 / fisher) * (directions @ slope)
             step *= min(1, LONGEST_STEP / (np.sqrt(fisher @ step**2) + 1e-9))
-            speed[module] = speed[module] / 2 + step
+            speed[module] = MOMENTUM * speed[module] + step
             move = speed[module] @ directions * min(1, 3 * (1 - done / rounds))
             gradient = trainee.gradient
             trainees[module] = trainee.changed(weights=gradient.weights - move * gradient.scales)
         yield trainees
+
+
+def _stiffness(trainee: Trainee) -> Reals:
+    """Curvature that gradients do not show: the latent's divergence from its prior is a steep bowl
+    for the encoder and the prior, even where the latent explains little and gradients are small."""
+    gradient = trainee.gradient
+    shapes = layer_shapes(gradient.questions, gradient.latents)
+    by_layer = [0.05 if name in ("bend", "centre", "spread") else 2.0 for name in shapes]
+    counts = [(inputs + 1) * outputs for inputs, outputs in shapes.values()]
+    return np.asarray(np.repeat(by_layer, counts) * gradient.visits)
 
 
 def _modules(ranks: Ranks) -> Iterator[tuple[str, list[dict[int, int]]]]:
