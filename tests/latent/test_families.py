@@ -54,7 +54,7 @@ def test_extra_zeros_do_not_move_the_counts():
 
 
 def test_virtual_patients_have_each_shape_and_their_dependence():
-    """Without noise, only the unseeded virtual samples vary: false alarms under 1 in a million."""
+    """Without noise, only the fit's virtual samples vary. False alarms: estimated under 1%."""
     rng = np.random.default_rng(0)
     ranks = stats.norm.cdf(0.8 * rng.normal(size=1500) + 0.6 * rng.normal(size=(3, 1500)))
     real = pd.DataFrame(
