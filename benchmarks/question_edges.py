@@ -18,6 +18,7 @@ from search import mixed_rows
 import fedvambn
 from fedvambn_shared.study.graph import allowed_edges
 
+PATIENTS = 2000
 BNLEARN = """
 library(bnlearn)
 arguments <- commandArgs(TRUE)
@@ -46,15 +47,38 @@ def auc(
     return found[0], found[1]
 
 
-def separation(graphs: int, searches: int) -> None:
-    rows = []
-    for visits, seed in itertools.product((0, 3), range(graphs)):
-        trial = fedvambn.simulate(2000, 7 if visits else 10, 24 if visits else 30, visits, 3, seed)
-        model = fedvambn.fit(trial.study, trial.table(), epsilon=3, split_by="site", notify=len)
-        rows.append((visits, seed, *auc(model, trial.truth.edges, searches)))
-        print("visits {}, seed {}: AUC {:.3f}; of the model's edges {:.3f}".format(*rows[-1]))
-    table = pd.DataFrame(rows, columns=["visits", "seed", "strength", "in the model"])
-    print(table.drop(columns="seed").groupby("visits").agg(["mean", "min"]).round(3))
+def plain_graph(seed: int, modules: int = 12) -> tuple[dict, pd.DataFrame, frozenset]:
+    """Each module is a number and a yes/no that follows it. The number has up to three parents."""
+    rng, rows, fields, edges = np.random.default_rng(seed), pd.DataFrame(), {}, set()
+    for node in range(modules):
+        value = rng.normal(size=PATIENTS)
+        for parent in rng.permutation(node)[: rng.integers(4)]:
+            value += rng.uniform(0.25, 0.7) * rng.choice([-1, 1]) * rows[f"x{parent}"].to_numpy()
+            edges.add((f"m{parent}", f"m{node}"))
+        rows[f"x{node}"] = value / value.std()
+        rows[f"y{node}"] = 1 * (rows[f"x{node}"] + rng.normal(size=PATIENTS) > 0.5)
+        variables = {
+            f"x{node}": {"type": "real", "range": [-6, 6]},
+            f"y{node}": {"type": "categorical", "levels": [0, 1]},
+        }
+        fields[f"m{node}"] = {"role": "history", "variables": variables}
+    shuffled = {name: fields[name] for name in map(str, rng.permutation(list(fields)))}
+    rows = rows.assign(patient=rows.index, site=rows.index % 3)
+    return {"name": "plain", "patient": "patient", "modules": shuffled}, rows, frozenset(edges)
+
+
+def clinical_graph(seed: int) -> tuple[object, pd.DataFrame, frozenset]:
+    """The simulator's: with gaps, rules between answers, and weak, bent and U-shaped edges."""
+    trial = fedvambn.simulate(PATIENTS, 10, 30, 0, 3, seed)
+    return trial.study, trial.table(), trial.truth.edges
+
+
+def separation(kinds: list[str], graphs: int, searches: int) -> None:
+    for kind, seed in itertools.product(kinds, range(graphs)):
+        study, rows, true = {"plain": plain_graph, "clinical": clinical_graph}[kind](seed)
+        model = fedvambn.fit(study, rows, epsilon=3, split_by="site", notify=len)
+        ours, own = auc(model, true, searches)
+        print(f"{kind} {seed}: AUC {ours:.3f}; of the model's edges {own:.3f}", flush=True)
 
 
 def speed(rscript: str, searches: int, theirs: int) -> None:
@@ -88,7 +112,8 @@ def speed(rscript: str, searches: int, theirs: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", type=int, default=8, help="without visits, and as many with")
+    parser.add_argument("--graphs", type=int, default=3, help="of each kind")
+    parser.add_argument("--kinds", nargs="+", default=["plain", "clinical"])
     parser.add_argument("--searches", type=int, default=1000)
     parser.add_argument("--rscript", help="time the searches instead; an Rscript with bnlearn")
     parser.add_argument("--their-searches", type=int, default=1000, help="fewer are scaled up")
@@ -96,4 +121,4 @@ if __name__ == "__main__":
     if options.rscript:
         speed(options.rscript, options.searches, options.their_searches)
     else:
-        separation(options.graphs, options.searches)
+        separation(options.kinds, options.graphs, options.searches)

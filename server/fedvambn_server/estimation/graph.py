@@ -19,7 +19,7 @@ def search_graph(
 ) -> Parents:
     """`links` has every allowed edge, and so holds all that the releases say."""
     evidence, order = Evidence(outline, correlations, patients), outline.order
-    counts, position = evidence.parameters(links), {name: at for at, name in enumerate(order)}
+    counts, position = evidence.parameters(links.covariance), {name: at for at, name in enumerate(order)}
     score = Bic(
         _statistics(outline, links.covariance, patients),
         dict(zip(order, evidence.effective.tolist(), strict=True)),
@@ -89,10 +89,10 @@ class Evidence:
         ]
         self.precision, self.effective = precision, np.maximum(typical, 20)
 
-    def parameters(self, links: Links) -> Reals:
+    def parameters(self, covariance: Reals) -> Reals:
         """Parents by children, in the outline's order."""
         outline, correlations, precision = self.outline, self.correlations, self.precision
-        inverse, worth = np.linalg.inv(links.covariance), np.log(self.effective)
+        inverse, worth = np.linalg.inv(covariance), np.log(self.effective)
         partial = inverse**2 / np.outer(np.diag(inverse), np.diag(inverse))
         clear = outline.block_sums(precision * partial > np.log(np.maximum(precision, 20)))
         # Shrinkage has removed all but this share of each reading's error.

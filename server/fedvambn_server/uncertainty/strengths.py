@@ -41,14 +41,18 @@ def edge_shares(
     by_node, sizes = np.argsort(outline.node_of, kind="stable"), np.bincount(outline.node_of)
     errors, found = _errors(replica, searches, rng), np.zeros(allowed.shape)
     step = int(np.clip(_BATCH_VALUES // len(by_node) ** 2, 1, _TOGETHER))
+    # Errors spread a covariance's eigenvalues by about this much. Without the ridge, those that
+    # end near zero turn into strong edges.
+    doubt = correlations.variance + 1 / (replica.patients * replica.terms.scale)
+    ridge = np.sqrt(len(by_node) * np.median(doubt[replica.terms.kinds["level"].span]))
     with threadpool_limits(1):
         for start in range(0, searches, step):
             covariances, penalties = [], []
             for error in islice(errors, step):
                 correlations.estimate(centre + error)
-                links = invert(graph, correlations)
-                covariances.append(links.covariance[np.ix_(by_node, by_node)])
-                penalty = evidence.parameters(links) * np.log(evidence.effective) / 2
+                covariance = invert(graph, correlations).covariance + ridge * np.eye(len(by_node))
+                covariances.append(covariance[np.ix_(by_node, by_node)])
+                penalty = evidence.parameters(covariance) * np.log(evidence.effective) / 2
                 # Where both directions fit alike, chance decides and not the nodes' order.
                 penalties.append(penalty + 1e-4 * rng.random(penalty.shape))
             found += search_together(
