@@ -20,7 +20,8 @@ import fedvambn
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.fidelity import errors
 
-STEPS, SMALL_BATCH = 4000, 100  # its defaults take only 300 steps on so few patients
+# Its defaults take only 300 steps on so few patients. STEPS=0 leaves out the longer training.
+STEPS, SMALL_BATCH = int(os.environ.get("STEPS", 4000)), 100
 
 
 def ctgan(python, cohort, batch, epochs):
@@ -51,6 +52,10 @@ def ctgan(python, cohort, batch, epochs):
     return errors(cohort, Cohort(cohort.study, values, attended))
 
 
+def line(name, method, found):
+    print(f"{name:8}{method:20}", *(f"{found[m]:12.3f}" for m in MEASURES), flush=True)
+
+
 def main():
     python, *names = sys.argv[1:]
     print(f"{'':28}", *(f"{measure:>12}" for measure in MEASURES))
@@ -60,13 +65,11 @@ def main():
         model = fedvambn.fit(
             folder / "study.toml", folder / "data.csv", no_privacy=True, split_by="site"
         )
-        longer = STEPS // (len(cohort) // SMALL_BATCH)
-        for method, found in {
-            "fedvambn": errors_of(model.fitted.generator, cohort, 0),
-            "CTGAN, defaults": ctgan(python, cohort, 500, 300),
-            f"CTGAN, {STEPS} steps": ctgan(python, cohort, SMALL_BATCH, longer),
-        }.items():
-            print(f"{name:8}{method:20}", *(f"{found[m]:12.3f}" for m in MEASURES), flush=True)
+        line(name, "fedvambn", errors_of(model.fitted.generator, cohort, 0))
+        line(name, "CTGAN, defaults", ctgan(python, cohort, 500, 300))
+        if STEPS:
+            epochs = STEPS // (len(cohort) // SMALL_BATCH)
+            line(name, f"CTGAN, {STEPS} steps", ctgan(python, cohort, SMALL_BATCH, epochs))
 
 
 if __name__ == "__main__":

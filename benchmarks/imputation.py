@@ -5,6 +5,8 @@ FEDVAMBN_DATA=folder python benchmarks/imputation.py [METHOD ...]
 Each method sees a table with a fifth of its cells hidden, and nothing else. The error is the
 paper's: for each column over its hidden cells, then the mean over columns. The paper has three
 masks; MASKS=1,2,3 averages over all of them, and takes three times as long as the first alone.
+KNNImputer's time grows with the square of the rows, so it takes its neighbours from the whole table
+but is scored on a random sample of the rows where there are more than KNN_ROWS.
 """
 
 import os
@@ -29,6 +31,7 @@ from fedvambn_shared.table import to_table
 TABLES = ("Breast", "Wine", "Adult", "defaultCredit")
 MASKS = os.environ.get("MASKS", "1").split(",")
 SITES = 4
+KNN_ROWS = 4000
 TYPES = {"cat": "categorical", "pos": "positive"}
 
 
@@ -68,7 +71,8 @@ class Table:
         for (label, truth), (kind, levels, _) in zip(
             self.truth.items(), self.types.to_numpy(), strict=True
         ):
-            wrong = (filled[label].astype(float) - truth)[masked[label].isna() & truth.notna()]
+            hidden = masked[label].isna() & truth.notna() & truth.index.isin(filled.index)
+            wrong = (filled[label].astype(float) - truth)[hidden]
             assert wrong.notna().all()
             if kind == "cat":
                 found.append((wrong != 0).mean())
@@ -88,7 +92,7 @@ def mean_or_mode(table, masked):
     )
 
 
-def peer(imputer, table, masked):
+def peer(imputer, most, table, masked):
     """Numbers are standardised and categories one-hot, which suits both imputers best."""
     parts = {}
     for label, values in masked.items():
@@ -98,7 +102,9 @@ def peer(imputer, table, masked):
             parts[label] = ((values - values.mean()) / values.std()).to_frame(0.0)
     wide = pd.concat(parts, axis=1)
     with warnings.catch_warnings(action="ignore"), config_context(working_memory=32):
-        wide[:] = imputer.fit_transform(wide.to_numpy())
+        imputer.fit(wide.to_numpy())
+        wide = wide.sample(min(most, len(wide)), random_state=0)
+        wide[:] = imputer.transform(wide.to_numpy())
     filled = {}
     for label, values in masked.items():
         kind = table.variables[label]["type"]
@@ -120,8 +126,8 @@ def ours(epsilon, table, masked):
 
 METHODS = {
     "mean/mode": mean_or_mode,
-    "KNNImputer": partial(peer, KNNImputer()),
-    "IterativeImputer": partial(peer, IterativeImputer(random_state=0)),
+    "KNNImputer": partial(peer, KNNImputer(), KNN_ROWS),
+    "IterativeImputer": partial(peer, IterativeImputer(random_state=0), np.inf),
     "no-privacy": partial(ours, None),
     "epsilon-8": partial(ours, 8),
     "epsilon-1": partial(ours, 1),

@@ -7,6 +7,7 @@ of numbers: ranks as normal scores, categories one-hot, blanks at the mean. Thei
 same Bayesian Gaussian mixture as ours, once told the number of subtypes and once not.
 """
 
+import os
 import sys
 from functools import partial
 
@@ -27,7 +28,7 @@ from fedvambn_shared.inference.codes import encode
 from fedvambn_shared.simulation import simulate
 
 SUBTYPES, SITES, SEEDS = 3, 3, range(5)
-LATENTS = 20  # as many as the mixture takes
+LATENTS = int(os.environ.get("LATENTS", 20))  # of the peers
 HIDDEN, STEPS, BATCH = 64, 600, 128
 
 
