@@ -49,7 +49,7 @@ def test_a_member_is_nearest_to_itself(name):
 
 def test_extra_zeros_do_not_move_the_counts():
     shares = 0.4 * TRUTH["falls"] + 0.6 * (np.arange(101) == 0)
-    member, piles = nearest_member(likelihood("falls"), shares, np.zeros(101))
+    member, piles = nearest_member(likelihood("falls"), shares, shares * (np.arange(101) == 0))
     assert np.abs(np.cumsum(member * (1 - piles.sum()) + piles - shares)).max() < 0.005
 
 

@@ -218,7 +218,7 @@ class Course:
         for length, root in zip(self.lengths, self.roots[1:-1], strict=True):
             waves = np.zeros_like(total)
             for _ in range(WAVES):
-                angle = (rng.standard_normal(patients)[owners] * days / length)[:, None]
+                angle = (rng.standard_normal((patients,))[owners] * days / length)[:, None]
                 a, b = rng.standard_normal((2, patients, size))[:, owners]
                 waves += a * np.cos(angle) + b * np.sin(angle)
             total += waves @ root.T / np.sqrt(WAVES)
