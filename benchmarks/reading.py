@@ -43,10 +43,7 @@ def main(rows):
             # With pyarrow installed, pandas stores text in it, and reads it faster.
             for storage in ("python", "pyarrow"):
                 with pd.option_context("mode.string_storage", storage):
-                    pairs = [
-                        (seconds(check, study, path), seconds(pd.read_csv, path)) for _ in range(3)
-                    ]
-                ours, plain = np.min(pairs, axis=0)
+                    ours, plain = seconds(check, study, path), seconds(pd.read_csv, path)
                 print(f"  check        {ours:.2f} s, {ours / plain:.1f} times read_csv ({storage})")
             real = trial.cohort[:20_000]
             other = replace(real, values=np.roll(real.values, 1, axis=0))

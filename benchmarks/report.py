@@ -32,16 +32,21 @@ def opening_time(path):
 
 def main(folder):
     folder.mkdir(exist_ok=True)
-    for name, trial, epsilon in (
-        ("demo", parkinsons_trial(), 3),
-        ("large", fedvambn.simulate(3000, modules=28, variables=266, visits=11), 8),
+    for name, trial, epsilon, searches in (
+        ("demo", parkinsons_trial(), 3, None),
+        (
+            "large",
+            fedvambn.simulate(3000, modules=28, variables=266, visits=11),
+            8,
+            0,
+        ),  # searches take minutes
     ):
         model, table = folder / f"{name}.vambn", trial.table()
         if not model.exists():
             fedvambn.fit(trial.study, table, epsilon=epsilon, split_by="site", out=model)
-        for kind, real in (("model", None), ("site", table)):
+        for kind, real in (("model", None), ("site", table[table["patient"] <= 400])):
             path, start = folder / f"{name}-{kind}.html", time.process_time()
-            fedvambn.report(model, path, real=real)
+            fedvambn.report(model, path, real=real, searches=searches)
             print(
                 f"{name}, {kind} report: made in {time.process_time() - start:.0f} s of CPU, "
                 f"{path.stat().st_size / 1e6:.2f} MB, open in {opening_time(path):.2f} s",

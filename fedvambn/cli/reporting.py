@@ -21,7 +21,7 @@ def report(
         Path | None, Option(metavar="DATA", help="Patients to whom the model was not fitted.")
     ] = None,
     searches: Annotated[
-        int | None, Option(help="Behind the edge strengths. By default 10 to 200, by size.")
+        int | None, Option(help="Behind the edge strengths. By default 5 to 200, by size.")
     ] = None,
     as_json: options.AsJson = False,
     mapping: options.Map = None,

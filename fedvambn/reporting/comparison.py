@@ -71,7 +71,7 @@ class Comparison:
     @cached_property
     def likelihoods(self) -> dict[str, Reals]:
         generator, patients = self.overview.model.generator, self.overview.model.patients
-        most = int(np.clip(_SCORING_WORK / len(generator.questions) ** 3, 20, _SCORED))
+        most = int(np.clip(_SCORING_WORK / len(generator.questions) ** 3, 15, _SCORED))
         groups = {"virtual": self.overview.virtual, "real": self.real, "test": self.test}
         return {
             name: log_likelihoods(generator, likeness.some(cohort, most), patients)

@@ -55,10 +55,10 @@ def test_the_page_has_its_parts_and_keeps_text_as_text(opened, public_report, re
 
 def test_pointing_at_a_node_shows_its_edges(opened, public_report):
     node = opened(public_report).locator(".node").first
-    opacity = "node => Number(getComputedStyle(node.querySelector('path')).opacity)"
-    assert node.evaluate(opacity) == 0
+    display = "node => getComputedStyle(node.querySelector('path')).display"
+    assert node.evaluate(display) == "none"
     node.locator("circle").hover()
-    assert node.evaluate(opacity) > 0.5
+    assert node.evaluate(display) == "inline"
 
 
 def test_a_site_report_fits_a_phone_and_keeps_its_warning_in_view(opened, site_report):

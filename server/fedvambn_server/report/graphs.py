@@ -105,13 +105,17 @@ def through_time(model: Model, strengths: Strengths) -> Plot:
         touching[source] += path
         touching[target] += path
         weight = 0.5 if math.isnan(strength) else strength
+        # However crowded the graph, a lane's own course and a treatment's reach stay clear.
+        start, end = places[source][0], places[target][0]
+        plain = (source, target) in main and (start == end or lanes[start][1] == "treatment")
+        ink = 1 if plain else faint
         drawn.append(
             tag(
                 "path" if (source, target) in main else "path.more",
                 d=path,
                 stroke=COLOURS[lanes[places[source][0]][1]],
-                stroke_width=0.6 + 1.5 * weight**2 * faint,
-                opacity=(0.2 + 0.55 * weight) * faint,
+                stroke_width=0.6 + 1.5 * weight**2 * ink,
+                stroke_opacity=(0.2 + 0.55 * weight) * ink,
                 stroke_dasharray="4 3" if weight < 0.5 else None,
             )
         )
@@ -120,7 +124,7 @@ def through_time(model: Model, strengths: Strengths) -> Plot:
         tag(
             "g.node",
             tag("title", _described(node, strengths)),
-            tag("path", d=touching[node], fill="none", stroke="currentColor", opacity=0),
+            tag("path", d=touching[node], fill="none", stroke="currentColor", display="none"),
             tag("circle", cx=x, cy=y, r=radius, fill=COLOURS[lanes[places[node][0]][1]]),
         )
         for node, (x, y) in at.items()

@@ -21,7 +21,7 @@ from fedvambn_shared.study import Effect
 
 _PATIENTS = 20_000
 _VALUES = 15_000_000
-_SEARCHES = (10, 200)
+_SEARCHES = (5, 200)
 _SEARCH_WORK = 600_000  # searches times the square of the number of questions
 
 

@@ -54,7 +54,7 @@ svg { display: block; max-width: 100%; height: auto }
 .node { cursor: pointer }
 .node path { pointer-events: none; stroke-width: 1.6 }
 .node circle { stroke: var(--card); stroke-width: 2 }
-.node:hover path { opacity: .9 }
+.node:hover path { display: inline }
 svg:has(.node:hover) .edges { opacity: .15 }
 summary { cursor: pointer; font-weight: 600 }
 summary .chip { margin-right: .35rem }
