@@ -96,8 +96,10 @@ def speed(rscript: str, searches: int, theirs: int) -> None:
         study = {"name": "mixed", "patient": "patient", "modules": modules}
         model = fedvambn.fit(study, rows.reset_index(names="patient"), no_privacy=True)
         start = time.process_time()
+        model.edge_strengths(1)  # what is done once must not be scaled up
+        ready = time.process_time()
         model.edge_strengths(searches)
-        ours = (time.process_time() - start) * 1000 / searches
+        ours = ready - start + (time.process_time() - ready) * 1000 / searches
         with tempfile.TemporaryDirectory() as folder:
             table, script = Path(folder, "rows.csv"), Path(folder, "boot.R")
             rows.to_csv(table, index=False)
@@ -106,7 +108,8 @@ def speed(rscript: str, searches: int, theirs: int) -> None:
         other = float(answer) * 1000 / theirs
         print(
             f"{discrete} discrete nodes, per 1,000 searches: {ours:.1f} s, "
-            f"boot.strength {other:.0f} s, {other / ours:.1f} times as fast"
+            f"boot.strength {other:.0f} s, {other / ours:.1f} times as fast",
+            flush=True,
         )
 
 

@@ -155,8 +155,8 @@ def log_likelihood(
     tables, rows = [], list[dict[str, Any]]()
     for path in data:
         table = loaded.log_likelihood(path, notify=tell, **how)
-        own = table.iloc[:, -1]
-        error = float(own.sem()) if len(own) > 1 else None
+        own = table.iloc[:, -1].to_numpy(float)
+        error = float(own.std(ddof=1) / len(own) ** 0.5) if len(own) > 1 else None
         rows.append({"data": str(path), "patients": len(own), "mean": own.mean(), "error": error})
         tables.append(table.assign(**{unused("data", table.columns): str(path)}))
     if out is not None:

@@ -59,7 +59,9 @@ class Widening:
             progress("drawing", (done := done + len(part)) / len(cohort))
         self.patients, self.outside = len(cohort), reading.ids[np.concatenate(flags)].tolist()
         self.shared = [
-            c.label for c, blank in zip(study.columns, self.blank.all(0), strict=True) if not blank
+            c.label
+            for c, blank in zip(study.columns, np.asarray(self.blank.all(0)), strict=True)
+            if not blank
         ]
         for note in [*assumptions(model, self.settings), *self._notes(cohort)]:
             notify(note)

@@ -6,7 +6,7 @@ TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
 def test_the_tutorial_runs_as_it_stands(command, tmp_path, monkeypatch):
-    """Its own assertions are some four errors wide: correct code fails about 1 in 2,000 runs."""
+    """Its bounds are at least four standard errors, so chance fails it under 1 in 1,000 runs."""
     monkeypatch.chdir(tmp_path)
     names, used = {}, set()
     for language, block in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):

@@ -44,7 +44,7 @@ def as_given(reading: Reading, source: Source, **options: Unpack[ReadOptions]) -
         table = to_table(reading.cohort, first_id=0)
         patient = table[study.patient].to_numpy()
         table[study.patient] = reading.ids[patient]
-        visit = table[study.visit].cat.codes.to_numpy(np.intp) if study.visit else None
+        visit = np.array(table[study.visit].cat.codes, np.intp) if study.visit else None
         patient = np.arange(len(table)) if study.by_rows else patient
         table = table.dropna(axis=1, how="all")
         holds = {name: at[at >= 0].tolist() for name, at in places(study).items() if name in table}
