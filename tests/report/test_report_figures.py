@@ -1,5 +1,5 @@
-"""The fit is noisy. Each margin is over five times the spread of its figure, so that correct code
-fails less than once in 100,000 runs."""
+"""The fit is noisy. Margins are set at five or more times a figure's expected spread, at which
+correct code would fail less than once in 100,000 runs."""
 
 import json
 import sys

@@ -114,7 +114,7 @@ def network(overview: Overview) -> Section:
             "sampling and noise are drawn anew: thick is strong, dashed is under half."
         )
     if any(own.correlations == GRADES[-1] for own in overview.reliability.values()):
-        lead += " Noise hides most links here, so a missing arrow is no evidence of independence."
+        lead += " Noise hides many links here, so a missing arrow is no evidence of independence."
     ranked = sorted(strengths.items(), key=lambda item: -item[1])[:_EDGES_LISTED]
     rows = [
         (*map(graphs.spoken, edge), "\u2013" if math.isnan(share) else percent(share))
