@@ -99,8 +99,8 @@ def through_time(model: Model, strengths: Strengths) -> Plot:
         min(1, (_CROWDED / (len(edges) + 1)) ** 0.5),
     )
     for (source, target), strength in sorted(edges.items(), key=lambda item: item[1]):
-        lane = (x for node, (x, y) in at.items() if y == at[source][1])
-        blocked = any(at[source][0] < x < at[target][0] for x in lane)
+        beside = (x for x, y in at.values() if y == at[source][1])
+        blocked = any(at[source][0] < x < at[target][0] for x in beside)
         path = _arrow(at[source], at[target], radius, step, pitch * blocked)
         touching[source] += path
         touching[target] += path
