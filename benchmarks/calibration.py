@@ -88,7 +88,7 @@ def constants():
 def check():
     table = ratios(outcomes(30, 900), Constants())
     print(table.round(2), table.describe().round(2), sep="\n")
-    print("within a factor of 1.5:", dict((np.log(table).abs() <= np.log(1.5)).sum()))
+    print("within a factor of 1.5:", (np.log(table).abs() <= np.log(1.5)).sum().to_dict())
 
 
 if __name__ == "__main__":

@@ -163,7 +163,7 @@ def _effect(study: Study, patients: int, noise: float) -> float | None:
     whole = Comparisons(marginals.layout, marginals.shares, guessed).noise_in_errors(
         noise, patients
     )
-    return whole / budget.effects_share(whole) ** 0.5
+    return float(whole / np.sqrt(budget.effects_share(whole)))
 
 
 def _advice(

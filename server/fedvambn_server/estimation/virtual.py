@@ -49,18 +49,21 @@ def simulate(
     scores = np.empty((len(questions), n), np.float32)
     covariance = np.zeros_like(root)
     for start in range(0, n, CHUNK):
-        noise = rng.standard_normal((len(root), min(CHUNK, n - start)), np.float32)
+        size = min(CHUNK, n - start)
+        noise = rng.standard_normal((len(root), size), np.float32)
         levels: dict[str, Array] = {}
         for name, field in arms.items():
-            levels[name] = np.searchsorted(shares[field].cumsum()[:-1], rng.random(noise.shape[1]))
+            levels[name] = np.digitize(rng.random(size), shares[field].cumsum()[:-1])
             noise[questions.of_node[name]] = contrasts(questions, field)[levels[name]].T
         values = root @ noise
         covariance += values @ values.T
         nodes = {name: values[asked].T for name, asked in questions.of_node.items()} | levels
         scores[:, start : start + CHUNK] = decode(questions, decoders, nodes, rng)
-    size = np.sqrt(np.diag(covariance), dtype=float) + 1e-12
+    spread = np.sqrt(np.diag(covariance), dtype=float) + 1e-12
     cuts, cells = _calibrate(questions, shares, scores)
-    return Virtual(links, list(shares), decoders, cuts, cells, covariance / size / size[:, None])
+    return Virtual(
+        links, list(shares), decoders, cuts, cells, covariance / spread / spread[:, None]
+    )
 
 
 def _calibrate(
