@@ -78,7 +78,7 @@ class Forecast:
 class Outlook:
     """A study's expected errors, as a function of its patients and noise."""
 
-    def __init__(self, study: Study, constants: Constants = Constants()) -> None:  # noqa: B008
+    def __init__(self, study: Study, constants: Constants = Constants()) -> None:
         self.study, self.constants = study, constants
         variables = study.variables.values()
         self.visits = np.array(list(Counter(column.name for column in study.columns).values()))

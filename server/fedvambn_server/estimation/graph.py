@@ -19,7 +19,10 @@ def search_graph(
 ) -> Parents:
     """`links` has every allowed edge, and so holds all that the releases say."""
     evidence, order = Evidence(outline, correlations, patients), outline.order
-    counts, position = evidence.parameters(links.covariance), {name: at for at, name in enumerate(order)}
+    counts, position = (
+        evidence.parameters(links.covariance),
+        {name: at for at, name in enumerate(order)},
+    )
     score = Bic(
         _statistics(outline, links.covariance, patients),
         dict(zip(order, evidence.effective.tolist(), strict=True)),
