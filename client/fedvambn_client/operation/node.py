@@ -94,9 +94,12 @@ class _Node:
     def _serve(self, connection: Connection) -> None:
         busy = time.monotonic()
         while not self._stop.is_set():
+            asked = time.monotonic()
             if (message := connection.receive()) is None:
-                # The fleet API cannot wait for a message. Ask often only while rounds are coming.
-                self._stop.wait(min(0.05 + (time.monotonic() - busy) / 100, 2))
+                # The fleet API cannot wait for a message. Ask often only while rounds are coming,
+                # and less often when the link is slow, since idle sites would crowd out replies.
+                slow = time.monotonic() - asked
+                self._stop.wait(min(0.05 + slow + (asked - busy) / 100, 2))
             elif is_signed(message, self._coordinator.identity):
                 answer = self._answer(message, connection.node)
                 sign(answer, self._folder.identity)

@@ -23,7 +23,8 @@ from fedvambn_shared.privacy.plan import Member, Terms
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_ROLL_CALLS = 0.5
+_MESSAGES_PER_CALL = 10
+_SECONDS_BETWEEN_ROLL_CALLS = 1
 _SECONDS_BEFORE_REPEATING = 300
 # A fresh link sheds what old messages left in its memory, and picks up a renewed certificate.
 _SECONDS_PER_LINK = 24 * 3600
@@ -90,8 +91,9 @@ class LinkGrid(BaseGrid):
         deliveries = [self._deliveries[message_id] for message_id in message_ids]
         try:
             link = self._working_link()
-            for delivery in deliveries:
-                self._send_if_due(link, delivery)
+            due = [copy for each in deliveries if (copy := self._copy_if_due(link, each))]
+            for first in range(0, len(due), _MESSAGES_PER_CALL):
+                link.push(*due[first : first + _MESSAGES_PER_CALL])
             replies = self._collect(link, deliveries)
         except httpx.HTTPError as error:
             self._failures += 1
@@ -121,17 +123,18 @@ class LinkGrid(BaseGrid):
             self._online, self._roll_called = self._link.online(), now
         return self._link
 
-    def _send_if_due(self, link: SuperLink, delivery: _Delivery) -> None:
+    def _copy_if_due(self, link: SuperLink, delivery: _Delivery) -> Message | None:
         node = link.nodes[delivery.site.identity]
         if (connection := self._online.get(node)) is None:
-            return
+            return None
         overdue = time.monotonic() - delivery.sent > _SECONDS_BEFORE_REPEATING
-        if not delivery.copies or connection != delivery.connection or overdue:
-            copy = readdressed(delivery.message, node, link.run, self._group)
-            sign(copy, self._folder.identity)
-            link.push(copy)
-            delivery.copies.add(copy.metadata.message_id)
-            delivery.connection, delivery.sent = connection, time.monotonic()
+        if delivery.copies and connection == delivery.connection and not overdue:
+            return None
+        copy = readdressed(delivery.message, node, link.run, self._group)
+        sign(copy, self._folder.identity)
+        delivery.copies.add(copy.metadata.message_id)
+        delivery.connection, delivery.sent = connection, time.monotonic()
+        return copy
 
     def _collect(self, link: SuperLink, deliveries: list[_Delivery]) -> list[Message]:
         by_copy = {copy: delivery for delivery in deliveries for copy in delivery.copies}

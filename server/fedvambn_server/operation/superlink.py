@@ -66,10 +66,10 @@ class SuperLink:
         listed = self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
         return {n.node_id: n.last_activated_at for n in listed if n.status == NodeStatus.ONLINE}
 
-    def push(self, message: Message) -> None:
-        packed, tree = pack(message)
+    def push(self, *messages: Message) -> None:
+        packed, trees = zip(*map(pack, messages), strict=True)
         self._runtime.PushMessages(
-            runtime_pb2.PushAppMessagesRequest(messages_list=[packed], message_object_trees=[tree])
+            runtime_pb2.PushAppMessagesRequest(messages_list=packed, message_object_trees=trees)
         )
 
     def pull(self, message_ids: Collection[str]) -> list[Message]:
