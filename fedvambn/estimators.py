@@ -15,8 +15,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted
 
-from fedvambn.extras import require
 from fedvambn.fitting import fit
 from fedvambn.inputs import StudyLike, as_study
 from fedvambn.model import Model, load
@@ -32,16 +38,6 @@ from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.rows import refuse_rows
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study
-
-require("sklearn", "fedvambn.estimators", "learn")
-
-from sklearn.base import (  # noqa: E402
-    BaseEstimator,
-    ClassifierMixin,
-    RegressorMixin,
-    TransformerMixin,
-)
-from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 Table = pd.DataFrame | NDArray[Any]
 Known = Model | Path | str

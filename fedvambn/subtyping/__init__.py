@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedvambn.extras import require
 from fedvambn.questions import check_seed, unused
 from fedvambn.subtyping.cells import cells_as_patients, count_types, encode_cells, per_10000
 from fedvambn.subtyping.marks import marks
@@ -60,7 +59,6 @@ def embed(model: Model, reading: Reading) -> pd.DataFrame:
 
 
 def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) -> Subtypes:
-    require("sklearn", "Finding subtypes", "learn")
     from fedvambn.subtyping.mixture import memberships
 
     reading = cells_as_patients(reading) if model.expression else reading

@@ -85,7 +85,6 @@ def test_impossible_subtypes_are_refused(model, wide, patients, count):
 @pytest.mark.parametrize(
     ("lacking", "options", "said"),
     [
-        ("sklearn", "--clusters", "fedvambn[learn]"),
         ("matplotlib", "--clusters --plot b.png", "fedvambn[plots]"),
         ("umap", "--clusters --plot b.png --umap", "fedvambn[umap]"),
         ("", "--clusters --plot b.doc", ".png"),
