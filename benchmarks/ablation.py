@@ -132,9 +132,7 @@ def plot(table, path):
                 "o-",
                 label=study,
             )
-        title = (
-            "HI-VAE loss, over that without privacy" if measure == "loss" else f"{measure} error"
-        )
+        title = "HI-VAE loss (no privacy = 1)" if measure == "loss" else f"{measure} error"
         panel.set(title=title, xlabel="epsilon")
         panel.set_ylim(bottom=None if measure == "loss" else 0)
     panels[0].legend(frameon=False)
