@@ -42,9 +42,13 @@ def reliability(model: Model) -> dict[str, Reliability]:
         if (field := questions.layout.fields[question.field]).kind == "value":
             variances[field.name].append(variance)
     noise = noise_level(privacy.rho, len(privacy.sites), privacy.colluders)
-    _, *expected = Outlook(study).errors(model.patients, noise)
+    # The count is noisy too. One that came out high by chance must not make the model look sound.
+    counting = max((r.sigma for r in privacy.releases if r.kind == "headcount"), default=0.0)
+    fewest = max(model.patients - 3 * counting, model.patients / 20, 1)
+    _, *expected = Outlook(study).errors(fewest, noise)
+    scale = model.patients / fewest
     return {
-        name: Reliability(float(np.sqrt(np.median(variances[name]))), errors.lost)
+        name: Reliability(scale * float(np.sqrt(np.median(variances[name]))), errors.lost)
         for module, errors in zip(study.modules.values(), expected, strict=True)
         for name in module.variables
     }
