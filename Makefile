@@ -13,8 +13,9 @@ demo: install
 federation: install
 	$(BIN)/python -m deploy.loopback
 
+# A file's tests share slow fixtures, so each file stays with one worker.
 test: install-dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
