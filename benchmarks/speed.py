@@ -1,4 +1,4 @@
-"""CPU time and memory of each command, as a whole process, and of its Python twin.
+"""CPU time of each command, as a whole process, and of its Python twin.
 
 python benchmarks/speed.py commands   every command, on a small and a large simulated study
 python benchmarks/speed.py scale      fits of many variables, patients and sites; a long sample
@@ -17,7 +17,7 @@ import fedvambn
 
 
 def command(*words):
-    """CPU seconds, and the most memory in MB."""
+    """CPU seconds, and a bound on memory in MB: a child starts out as large as this process."""
     line = [sys.executable, "-m", "fedvambn", *map(str, words)]
     with tempfile.TemporaryFile() as said:
         process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=said)
@@ -70,9 +70,9 @@ def time_commands(folder, *sizes):
         (["embed", path, data, "--out", out], lambda: model.embed(table)),
     ]
     for words, twin in cases:
-        cpu, memory = command(*words)
+        cpu, _ = command(*words)
         print(
-            f"  {words[0]:10} {cpu:6.2f} s {memory:6.0f} MB   Python {seconds(twin):6.2f} s",
+            f"  {words[0]:10} {cpu:6.2f} s   Python {seconds(twin):6.2f} s",
             flush=True,
         )
 
