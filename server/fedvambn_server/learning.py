@@ -35,7 +35,6 @@ GUESSED = 4000  # virtual patients for the rounds before there is a draft
 class Learned:
     generator: Generator
     patients: float
-    edges: tuple[tuple[str, str], ...]
     readings: Readings
     course: Course | None = None
     expression: Expression | None = None
@@ -47,7 +46,7 @@ def learn(study: Study, sites: Sites, seed: int, progress: Progress) -> Learned:
     fit = Fit(study, rows or sites, seed, progress)
     generator = fit.run()
     more = rows.finish(generator, seed, progress) if rows else (None, None)
-    return Learned(generator, fit.patients, generator.network.edges, record(fit.draft), *more)
+    return Learned(generator, fit.patients, record(fit.draft), *more)
 
 
 class Fit:

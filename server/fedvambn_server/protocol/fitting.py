@@ -26,7 +26,6 @@ def fit_model(
         released=tuple(rounds.released),
         generator=learned.generator,
         patients=learned.patients,
-        edges=learned.edges,
         readings=learned.readings.arrays(),
         course=learned.course,
         expression=learned.expression,

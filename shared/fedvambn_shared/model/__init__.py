@@ -21,7 +21,10 @@ class Model:
     released: tuple[Reals, ...]  # the noisy sum of each round
     generator: Generator
     patients: float  # noisy
-    edges: tuple[tuple[str, str], ...]
     readings: Mapping[str, Reals] = field(default_factory=dict)  # unshrunk, with their noise
     course: "Course | None" = None  # how a patient's rows relate, in a study `by_rows`
     expression: Expression | None = None  # in a study with cells
+
+    @property
+    def edges(self) -> tuple[tuple[str, str], ...]:
+        return self.generator.network.edges

@@ -192,7 +192,6 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
         released,
         generator,
         description.patients,
-        network.edges,
         {name[9:]: array for name, array in arrays.items() if name.startswith("readings/")},
         course=course,
         expression=expression,
