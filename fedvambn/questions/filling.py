@@ -98,11 +98,8 @@ class Filling:
             return
         if column.visit is None and study.visits:
             old = _repeated(old, given.patient)
-        table[title] = (
-            old.astype(object)
-            .mask(written if self.overwrite else blank, _like(old, filled))
-            .infer_objects()
-        )
+        changed = written if self.overwrite else blank
+        table[title] = old.astype(object).mask(changed, _like(old, filled[changed])).infer_objects()
 
 
 def _repeated(cells: pd.Series, patient: NDArray[np.intp]) -> pd.Series:

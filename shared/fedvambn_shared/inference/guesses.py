@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference.posterior import Posterior, condition
@@ -22,12 +23,14 @@ class Distribution:
     shares: Reals  # patients by cells
 
     @classmethod
-    def of(cls, posterior: Posterior, column: int) -> "Distribution":
+    def of(
+        cls, posterior: Posterior, column: int, among: NDArray[np.bool_] | None = None
+    ) -> "Distribution":
         layout = posterior.latent.layout
         return cls(
             layout.study.columns[column].variable,
             layout.fields[layout.column_fields[column]].likelihood,
-            posterior.probabilities(column),
+            posterior.probabilities(column, among),
         )
 
     def best(self) -> Reals:
@@ -65,8 +68,8 @@ def best_guesses(cohort: Cohort, posterior: Posterior) -> Cohort:
     """These patients with the best guess for each blank, at every visit. Known values stay."""
     values, blank = cohort.values.copy(), np.isnan(cohort.values)
     for column in np.flatnonzero(blank.any(0)).tolist():
-        best = Distribution.of(posterior, column).best()
-        np.copyto(values[:, column], best, where=blank[:, column])
+        lacking = blank[:, column]
+        values[lacking, column] = Distribution.of(posterior, column, lacking).best()
     return replace(cohort, values=values)
 
 

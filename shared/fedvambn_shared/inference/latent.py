@@ -93,6 +93,11 @@ class Latent:
         covariance[np.diag_indices(size)] += self.blur**2
         return covariance
 
+    @cached_property
+    def single(self) -> NDArray[np.float32]:
+        """`covariance` in single precision, in which factoring it takes half as long."""
+        return self.covariance.astype(np.float32)
+
     def wander(self, n: int, rng: np.random.Generator) -> Reals:
         """Questions by patients: draws with mean zero and `covariance`."""
         scores = np.zeros((len(self.questions), n))
@@ -110,6 +115,20 @@ class Latent:
         high = np.where(asked, np.maximum(edges[answers + 1], low + _LEAST_WIDTH), FAR)
         low, high = np.where(high < -reach, -FAR, low), np.where(low > reach, FAR, high)
         return low.clip(max=reach), high.clip(-reach)
+
+    def shares(self, field: int, means: Reals, variances: Reals) -> Reals:
+        """Patients by a field's cells, from patients by its questions' normal scores.
+
+        The questions of a variable with unordered levels are taken as independent here.
+        """
+        found = np.ones((len(means), self.layout.fields[field].likelihood.size))
+        for q, mean, variance in zip(
+            self.questions.of_field[field], means.T, variances.T, strict=True
+        ):
+            below = ndtr((self.cuts[q] - mean[:, None]) / np.sqrt(variance)[:, None])
+            shares, answers = np.diff(below, prepend=0, append=1), self.questions[q].answers
+            found *= np.where(answers == MISSING, 1, shares[:, answers])
+        return found
 
     def straightened(self, scores: Scores) -> Reals:
         """The decoders' scores on this scale, where `cuts` give them the same cells."""

@@ -1,8 +1,8 @@
 """The one routine that conditions a model on what is known of patients.
 
-To know a cell is to know that some normal scores lie in intervals. Expectation propagation (Minka
-2001) replaces each interval with the noisy reading that has the same effect, after which all is
-Gaussian. Draws start from there, and Gibbs sweeps give them the intervals' own shape.
+To know a cell is to know that some normal scores lie in intervals. `propagation` turns those into
+noisy readings, after which all is Gaussian. Draws start from there, and Gibbs sweeps give them the
+intervals' own shape.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,22 +11,19 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import dpotrf, dtrtri
-from scipy.special import ndtr
 
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.inference.intervals import FAR, moments, quantile
+from fedvambn_shared.inference.intervals import FAR, quantile
 from fedvambn_shared.inference.latent import REACH, Latent, latent_of
+from fedvambn_shared.inference.propagation import Propagation, whitener
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Generator
 
 Positions = NDArray[np.intp]
 
-CHUNK_VALUES = 2_000_000
-MOST_SWEEPS = 10
+CHUNK_VALUES = 32_000_000  # in the factors of all cases, were every question known
+MOST_CASES = 2000  # in a chunk
 GIBBS_SWEEPS = 4
-_SETTLED = 0.01
-_SILENT = 1e6  # the variance of a reading that says nothing
 
 
 def condition(
@@ -46,7 +43,7 @@ def condition(
     fields, size = latent.layout.fields, len(latent.questions)
     arms = [field.columns[0] for field in fields if field.discrete]
     ways = len(latent.chances) if np.isnan(cohort.values[:, arms]).any() else 1
-    step = max(CHUNK_VALUES // (ways * size * max(size, 40)), 1)
+    step = max(min(CHUNK_VALUES // size**2, MOST_CASES) // ways, 1)
     for start in range(0, len(cohort), step):
         part = cohort[start : start + step]
         cells = latent.layout.encode(part)
@@ -89,11 +86,9 @@ class Posterior:
         centre = latent.means[self._arms[:, None], self._asked]
         self._low = np.where(self._known, low[box[:, None], self._asked] - centre, -FAR)
         self._high = np.where(self._known, high[box[:, None], self._asked] - centre, FAR)
-        self._prior = latent.covariance[self._asked[:, :, None], self._asked[:, None]]
-        self._prior *= self._known[:, :, None] & self._known[:, None]
-        np.einsum("cii->ci", self._prior)[~self._known] = 1
+        self._settled = Propagation(latent.single, self._asked, self._known, self._low, self._high)
 
-        fit = self._propagate() + np.log(latent.chances[self._arms] + 1e-300)
+        fit = self._settled.log_probability() + np.log(latent.chances[self._arms] + 1e-300)
         #: For each patient, the log of the probability of what is known.
         self.log_probability: Reals = np.logaddexp.reduceat(fit, self._firsts)
         self._weights = np.exp(fit - self.log_probability[self._owners])
@@ -114,44 +109,42 @@ class Posterior:
 
     def variances(self, questions: Sequence[int]) -> Reals:
         """Patients by these questions."""
-        second = self._mixed(self._variances(questions) + self._means[:, questions] ** 2)
+        second = self._mixed(self._variances[:, questions] + self._means[:, questions] ** 2)
         return np.asarray((second - self.means()[:, questions] ** 2).clip(0))
 
     def codes(self) -> Reals:
         """Patients by questions: the means of the network's nodes, free of the decoders' noise."""
-        return self._mixed(self._means - self._scattered(self._pull) * self.latent.blur**2)
+        return self._mixed(self._means - self._scattered(self._settled.pull) * self.latent.blur**2)
 
-    def probabilities(self, column: int) -> Reals:
-        """Patients by cells, for one of the study's columns. Meant for patients who lack it.
-
-        The questions of a variable with unordered levels are taken as independent here.
-        """
-        latent, field = self.latent, self.latent.layout.column_fields[column]
-        asked = latent.questions.of_field[field]
-        found = np.ones((len(self._arms), latent.layout.fields[field].likelihood.size))
-        for q, spread in zip(asked, np.sqrt(self._variances(asked)).T, strict=True):
-            below = ndtr((latent.cuts[q] - self._means[:, [q]]) / spread[:, None])
-            shares, answers = np.diff(below, prepend=0, append=1), latent.questions[q].answers
-            found *= np.where(answers == MISSING, 1, shares[:, answers])
-        return self._mixed(found)
+    def probabilities(self, column: int, among: NDArray[np.bool_] | None = None) -> Reals:
+        """Patients by cells, for one of the study's columns. Meant for patients who lack it."""
+        field = self.latent.layout.column_fields[column]
+        cases = np.arange(len(self._arms)) if among is None else np.flatnonzero(among[self._owners])
+        these = np.ix_(cases, self.latent.questions.of_field[field])
+        found = self.latent.shares(field, self._means[these], self._variances[these])
+        if len(self) == len(self._arms):
+            return found
+        firsts = np.flatnonzero(np.diff(self._owners[cases], prepend=-1))
+        return np.asarray(np.add.reduceat(found * self._weights[cases, None], firsts))
 
     def surprise(self) -> tuple[Reals, Reals]:
         """The squared distance of what is known from the model's centre, and its usual value."""
-        distance = np.einsum("ci,cij,cj->c", self._pull, self._prior, self._pull)
-        usual = self._known * (1 - self._noise * (self._whiten**2).sum(1))
-        return self._mixed(distance[:, None])[:, 0], self._mixed(usual).sum(1)
+        settled = self._settled
+        distance = settled.pull * (settled.readings - settled.noise * settled.pull)
+        usual = self._known * (1 - settled.noise * settled.weight)
+        return self._mixed(distance).sum(1), self._mixed(usual).sum(1)
 
     def scores(self, rng: np.random.Generator, draws: int = 1) -> Reals:
         """Questions by patients by independent draws."""
         latent, cases = self.latent, len(self._arms)
         free = latent.wander(cases * draws, rng).reshape(-1, cases, draws)
-        start = free[self._asked, np.arange(cases)[:, None]] * self._known[..., None]
-        blurred = start + np.sqrt(self._noise)[..., None] * rng.standard_normal(start.shape)
-        solved = self._whiten.mT @ (self._whiten @ (self._readings[..., None] - blurred))
-        inside = self._gibbs(start + self._prior @ solved, rng)
-        pull = self._scattered(self._precision @ (inside - start)).transpose(1, 0, 2)
-        used = np.unique(self._asked)
-        free += np.tensordot(latent.covariance[:, used], pull[used], 1)
+        bounded = self._asked, np.arange(cases)[:, None]
+        start = free[bounded] * self._known[..., None]
+        noise = self._settled.noise[..., None]
+        blurred = start + np.sqrt(noise) * rng.standard_normal(start.shape)
+        gap = self._settled.readings[..., None] - blurred
+        moved = self._moved(self._settled.solve(gap))[bounded] * self._known[..., None]
+        free += self._moved(self._precision @ (self._gibbs(start + moved, rng) - start))
         free += latent.means[self._arms].T[..., None]
         chosen = self._choose(rng, draws)
         return np.asarray(free[:, chosen, np.arange(draws)])
@@ -162,48 +155,17 @@ class Posterior:
         values = np.where(np.isnan(cohort.values), drawn.values, cohort.values)
         return Cohort(cohort.study, values, cohort.attended)
 
+    def _moved(self, pull: Reals) -> Reals:
+        """Questions by cases by draws: how far a pull on the bounded scores moves all."""
+        used, whole = np.unique(self._asked), self._scattered(pull).swapaxes(0, 1)
+        return np.tensordot(self.latent.covariance[used], whole[used], (0, 0))
+
     def _choose(self, rng: np.random.Generator, draws: int) -> Positions:
         """Patients by draws: a case of each, by its weight."""
         points = np.arange(len(self))[:, None] + rng.random((len(self), draws))
         lasts = np.r_[self._firsts[1:], len(self._arms)] - 1
         chosen = np.searchsorted(np.cumsum(self._weights), points)
         return np.asarray(chosen.clip(self._firsts[:, None], lasts[:, None]))
-
-    def _propagate(self) -> Reals:
-        """Settle each interval's reading and its noise. Returns each case's log probability."""
-        others, doubt = np.zeros_like(self._low), np.einsum("cii->ci", self._prior)
-        precision, self._whiten = np.zeros_like(doubt), np.zeros_like(self._prior)
-        moving, settled = np.ones(len(doubt), bool), np.full_like(doubt, np.inf)
-        self._noise, self._readings = np.ones_like(doubt), np.zeros_like(doubt)
-        for sweep in range(MOST_SWEEPS):
-            # `others` and `doubt` are each score's mean and variance given all other intervals.
-            _, mean, variance = self._within(others, doubt)
-            wanted = (1 / variance - 1 / doubt).clip(1 / _SILENT)
-            pace = 0.75 if sweep else 1.0
-            pulled = (1 - pace) * precision * self._readings
-            pulled += pace * (wanted * mean + (mean - others) / doubt)
-            precision[moving] += pace * (wanted - precision)[moving]
-            self._noise, self._readings[moving] = 1 / precision, (pulled / precision)[moving]
-            self._whiten[moving] = _whiteners(self._prior[moving], self._noise[moving])
-            weight = np.einsum("cij,cij->cj", self._whiten, self._whiten)
-            white = self._whiten @ self._readings[..., None]
-            self._pull = (self._whiten.mT @ white)[..., 0]
-            others, doubt = self._readings - self._pull / weight, 1 / weight - self._noise
-            doubt = doubt.clip(1e-8)
-            moving &= (np.abs(mean - settled) > _SETTLED).any(1)
-            settled = mean
-            if not moving.any():
-                break
-        alone = self._within(others, doubt)[0] + (self._pull**2 / weight - np.log(weight)) / 2
-        together = np.log(np.einsum("cii->ci", self._whiten)) - white[..., 0] ** 2 / 2
-        return np.asarray(((alone + together) * self._known).sum(1))
-
-    def _within(self, centre: Reals, variance: Reals) -> tuple[Reals, Reals, Reals]:
-        spread = np.sqrt(variance)
-        log_mass, mean, share = moments(
-            (self._low - centre) / spread, (self._high - centre) / spread
-        )
-        return log_mass, centre + spread * mean, variance * share
 
     def _gibbs(self, scores: Reals, rng: np.random.Generator) -> Reals:
         """Cases by bounded questions by draws."""
@@ -221,18 +183,21 @@ class Posterior:
 
     @cached_property
     def _precision(self) -> Reals:
-        whiten = _whiteners(self._prior.copy(), np.full_like(self._noise, 1e-10))
-        return np.asarray(whiten.mT @ whiten)
+        """Of each case's bounded scores, before their bounds."""
+        precision = np.tile(np.eye(self._asked.shape[1]), (len(self._asked), 1, 1))
+        for own, asked, count in zip(precision, self._asked, self._known.sum(1), strict=True):
+            whiten = whitener(self.latent.covariance, asked[:count], 1e-10)
+            own[:count, :count] = whiten.T @ whiten
+        return precision
 
     @cached_property
     def _means(self) -> Reals:
-        moved = self._scattered(self._pull) @ self.latent.covariance
+        moved = self._scattered(self._settled.pull) @ self.latent.covariance
         return np.asarray(self.latent.means[self._arms] + moved)
 
-    def _variances(self, questions: Sequence[int]) -> Reals:
-        columns = self.latent.covariance[:, questions]
-        told = self._whiten @ (columns[self._asked] * self._known[..., None])
-        return np.asarray((columns[questions].diagonal() - (told**2).sum(1)).clip(1e-12))
+    @cached_property
+    def _variances(self) -> Reals:
+        return self._settled.variances()
 
     def _scattered(self, values: Reals) -> Reals:
         """From the bounded questions to all, along the second axis."""
@@ -242,12 +207,3 @@ class Posterior:
 
     def _mixed(self, values: Reals) -> Reals:
         return np.asarray(np.add.reduceat(values * self._weights[:, None], self._firsts))
-
-
-def _whiteners(covariances: Reals, noise: Reals) -> Reals:
-    """The inverse Cholesky factor of each covariance plus its noise, written in its place."""
-    np.einsum("cii->ci", covariances)[:] += noise
-    for matrix in covariances:
-        # NumPy has no triangular inverse, and its general one takes several times as long.
-        matrix[:] = dtrtri(dpotrf(matrix.T, overwrite_a=True)[0], overwrite_c=True)[0].T
-    return covariances
