@@ -80,7 +80,7 @@ class Watched(Fit):
         cells, self.loss = self.layout.encode(self.sites.cohort), 0.0
         for trainee in self.trainees.values():
             answers = torch.from_numpy(trainee.gradient.read(cells))
-            noise = torch.randn(*answers.shape[:2], trainee.gradient.latents)
+            noise = torch.randn(trainee.gradient.latents, *answers.shape[2:])
             self.loss += trainee.hivae()(answers, noise).mean().item()
 
 

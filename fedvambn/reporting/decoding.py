@@ -29,10 +29,10 @@ def decoded(generator: Generator, real: Cohort, virtual: Cohort, seed: int = 0) 
             continue
         decoder = generator.decoders[field.module]
         rows = [decoder.tracks.index(questions[q].track) for q in asked]
-        score, seen = np.zeros((2, len(real), len(decoder.tracks)), np.float32)
+        score, seen = np.zeros((2, len(decoder.tracks), len(real)), np.float32)
         for row, q in zip(rows, asked, strict=True):
-            score[:, row], seen[:, row] = _read(questions[q], cells, usual)
-        scores[asked] = decoder.hivae.reconstruct(score, seen, rng)[:, rows].T
+            score[row], seen[row] = _read(questions[q], cells, usual)
+        scores[asked] = decoder.hivae.reconstruct(score, seen, rng)[rows]
         coded = decoder.hivae.layers["centre"].weight.any(dim=1)
         passed |= {questions[q].field for row, q in zip(rows, asked, strict=True) if coded[row]}
     for at in sorted(passed):

@@ -44,7 +44,7 @@ def shares_for(study: Study, noise: float, patients: float) -> Shares:
         gates=0.02,
         marginals=0.33,
         hivae=0.015 + 0.2 * ample,
-        gradient_rounds=3 + round(27 * ample),
+        gradient_rounds=3 + round(17 * ample),
     )
 
 

@@ -49,7 +49,7 @@ class Trainee:
             hivae.layers[name].weight.detach()[rows] = 0
         half = rng.standard_normal((max(10_000, 4 * hivae.code_size), hivae.code_size), np.float32)
         codes = np.r_[half, -half]
-        slopes = np.linalg.solve(codes.T @ codes, codes.T @ hivae.generate(codes)).T
+        slopes = np.linalg.solve(codes.T @ codes, codes.T @ hivae.generate(codes.T).T).T
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
         return Decoder(self.tracks, hivae.latents, hivae.weights(), slopes)
 
@@ -91,7 +91,7 @@ def train_privately(
     """
     trainees, sample, curvature = dict(trainees), [], {}
     for module, trainee in trainees.items():
-        gradients = trainee.gradient.of_cells(virtual[:, :SAMPLE], rng)
+        gradients = trainee.gradient.of_cells(virtual[:, :SAMPLE], rng).T
         size = np.sqrt((gradients**2).mean(0))
         scales = 1 / (size + 0.3 * np.sqrt(np.mean(size**2)) + 1e-3)
         scales *= 1 if len(trainee.tracks) > 1 else 0.1  # a lone question has little to teach
@@ -146,10 +146,9 @@ def _modules(ranks: Ranks) -> Iterator[tuple[str, list[dict[int, int]]]]:
 def _answers(
     ranks: Ranks, shares: list[Reals], tracks: tuple[int, ...], visits: list[dict[int, int]]
 ) -> Lookups:
-    questions, lookups = ranks.questions, []
-    for visit in visits:
-        rows = []
-        for track in tracks:
+    questions, rows = ranks.questions, []
+    for track in tracks:
+        for visit in visits:
             question = questions[visit.get(track, next(iter(visit.values())))]
             seen = (question.answers != MISSING) * float(track in visit)
             edges = np.r_[0, np.cumsum(question.shares(shares[question.field]))]
@@ -159,8 +158,7 @@ def _answers(
             mean = _mean_between(low, high).clip(-3, 3)
             tables = [mean[question.answers], 1, low[question.answers], high[question.answers]]
             rows.append([(question.field, table * seen) for table in tables])
-        lookups += [lookup for part in zip(*rows, strict=True) for lookup in part]
-    return Lookups.of(lookups)
+    return Lookups.of(lookup for part in zip(*rows, strict=True) for lookup in part)
 
 
 def _mean_between(low: Reals, high: Reals) -> Reals:
@@ -205,13 +203,12 @@ def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) 
 def _fit(trainee: Trainee, virtual: Cells, rng: np.random.Generator) -> Reals:
     hivae, gradient = trainee.hivae(), trainee.gradient
     batch = max(BATCH // gradient.visits, 32)
-    answers = torch.from_numpy(gradient.read(virtual[:, : batch * 24]))
+    answers = gradient.read(virtual[:, : batch * 24])
     weights, mean, square = hivae.weights().astype(float), 0.0, 0.0
     for step in range(1, WARM_STEPS + 1):
-        noise = rng.standard_normal((batch, gradient.visits, gradient.latents), np.float32)
-        loss = hivae(
-            answers[rng.integers(len(answers), size=batch)], torch.from_numpy(noise)
-        ).mean()
+        noise = rng.standard_normal((gradient.latents, gradient.visits, batch), np.float32)
+        some = answers.take(rng.integers(answers.shape[-1], size=batch), axis=-1)
+        loss = hivae(torch.from_numpy(some), torch.from_numpy(noise)).mean()
         parts = torch.autograd.grad(loss, list(hivae.parameters()))
         slope = torch.cat([part.flatten() for part in parts]).numpy()
         # Adam, on the flat weights: torch.optim takes longer to import than this takes to run.

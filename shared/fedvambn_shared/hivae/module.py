@@ -2,6 +2,9 @@
 
 It works on the normal scores of the module's questions (see `likelihoods`). A patient's code is a
 mixture component s, a latent z, and the decoder's noise u, one for each question.
+
+Tensors have features first and patients last. A module has only a handful of features, so it is
+along the patients that the processor can work on many numbers at once.
 """
 
 import math
@@ -21,7 +24,8 @@ Apply = Callable[[nn.Linear, Tensor], Tensor]
 
 
 def _plainly(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    return layer(inputs)  # type: ignore[no-any-return]
+    outputs = torch.addmm(layer.bias[:, None], layer.weight, inputs.flatten(1))
+    return outputs.view(-1, *inputs.shape[1:])
 
 
 class HiVae(nn.Module):
@@ -36,7 +40,7 @@ class HiVae(nn.Module):
         }
         for name, layer in self.layers.items():
             self.add_module(name, layer)
-        self.components = torch.eye(COMPONENTS)[:, 1:] - 1 / COMPONENTS
+        self.components = torch.eye(COMPONENTS)[1:] - 1 / COMPONENTS
         self.set_weights(weights)
 
     def weights(self) -> NDArray[np.float32]:
@@ -53,30 +57,29 @@ class HiVae(nn.Module):
     def forward(self, answers: Tensor, noise: Tensor, apply: Apply = _plainly) -> Tensor:
         """Each patient's negative evidence lower bound, summed over visits.
 
-        `answers` is patients by visits by (score, seen, low, high) by questions, and zero where
-        nothing was seen: that is the input dropout. `noise` is patients by visits by latents.
+        `answers` is (score, seen, low, high) by questions by visits by patients, and zero where
+        nothing was seen: that is the input dropout. `noise` is latents by visits by patients.
         """
-        score, seen, low, high = answers.unbind(-2)
-        log_q, mean, log_spread = self._encode(score, seen, apply)
-        s = self.components.expand(*mean.shape[:-1], -1)
-        log_p, prior_mean = self._prior(s, apply)
-        z = mean + log_spread.exp() * noise.unsqueeze(-2)
-        centre, spread = self._decode(s, z, apply)
-        mass = torch.erf((high.unsqueeze(-2) - centre) / (spread * math.sqrt(2))) - torch.erf(
-            (low.unsqueeze(-2) - centre) / (spread * math.sqrt(2))
-        )
-        floor = (1e-4 * (high - low) + 1e-7).unsqueeze(-2)  # one odd answer cannot dominate
-        fit = ((mass / 2 + floor).log() * seen.unsqueeze(-2)).sum(-1)
-        stray = ((mean - prior_mean) ** 2 + (2 * log_spread).exp() - 1 - 2 * log_spread).sum(-1) / 2
-        loss = (log_q.exp() * (log_q - log_p + stray - fit)).sum(-1)
-        return (loss * seen.amax(-1)).sum(-1)
+        log_q, mean, log_spread = self._encode(answers[0], answers[1], apply)
+        _, seen, low, high = answers.unsqueeze(2)  # the same for each component
+        s = self.components[..., None, None].expand(-1, -1, *noise.shape[1:])
+        log_p, prior_mean = self._prior(s[:, :, :1], apply)
+        width = log_spread.exp()
+        centre, spread = self._decode(s, torch.addcmul(mean, width, noise[:, None]), apply)
+        sharpness = (spread * math.sqrt(2)).reciprocal()
+        mass = torch.erf((high - centre) * sharpness) - torch.erf((low - centre) * sharpness)
+        floor = 1e-4 * (high - low) + 1e-7  # one odd answer cannot dominate
+        fit = (torch.add(floor, mass, alpha=0.5).log() * seen).sum(0)
+        stray = (((mean - prior_mean) ** 2 + width**2 - 1) / 2 - log_spread).sum(0)
+        loss = (log_q.exp() * (log_q - log_p + stray - fit)).sum(0)
+        return (loss * answers[1].amax(0)).sum(0)
 
     def patient_gradients(self, answers: Tensor, noise: Tensor) -> Tensor:
-        """Patients by parameters, in the order of `weights`."""
+        """Parameters, in the order of `weights`, by patients."""
         tape: dict[nn.Linear, tuple[Tensor, Tensor]] = {}
 
         def record(layer: nn.Linear, inputs: Tensor) -> Tensor:
-            tape[layer] = inputs.detach(), layer(inputs)
+            tape[layer] = inputs.detach(), _plainly(layer, inputs)
             return tape[layer][1]
 
         loss = self.forward(answers, noise, record).sum()
@@ -84,8 +87,8 @@ class HiVae(nn.Module):
         parts = []
         for seen, slope in zip(inputs, torch.autograd.grad(loss, outputs), strict=True):
             seen, slope = seen.flatten(1, -2), slope.flatten(1, -2)
-            parts += [torch.bmm(slope.transpose(1, 2), seen).flatten(1), slope.sum(1)]
-        return torch.cat(parts, 1)
+            parts += [(slope[:, None] * seen).sum(2).flatten(0, 1), slope.sum(1)]
+        return torch.cat(parts)
 
     @torch.no_grad()
     def generate(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -93,8 +96,8 @@ class HiVae(nn.Module):
 
         A code is the normal score that picks s, then z less its prior mean, then u.
         """
-        pick, offset, u = torch.split(torch.from_numpy(codes), [1, self.latents, self.questions], 1)
-        s, prior_mean = self._pick(pick[:, 0])
+        pick, offset, u = torch.split(torch.from_numpy(codes), [1, self.latents, self.questions])
+        s, prior_mean = self._pick(pick[0])
         centre, spread = self._decode(s, prior_mean + offset, _plainly)
         return np.asarray(centre + spread * u)
 
@@ -104,12 +107,12 @@ class HiVae(nn.Module):
     ) -> NDArray[np.float32]:
         """The questions' scores, drawn from the decoder at a code drawn from the encoder."""
         log_q, mean, log_spread = self._encode(torch.tensor(score), torch.tensor(seen), _plainly)
-        s = torch.tensor((log_q.numpy() + rng.gumbel(size=log_q.shape)).argmax(-1))
+        s = torch.tensor((log_q.numpy() + rng.gumbel(size=log_q.shape)).argmax(0))
         z = mean + log_spread.exp() * torch.tensor(rng.standard_normal(mean.shape, np.float32))
-        centre, spread = self._decode(self.components[s], z[torch.arange(len(s)), s], _plainly)
-        return np.asarray(
-            centre + spread * torch.tensor(rng.standard_normal(score.shape, np.float32))
-        )
+        chosen = z[:, s, torch.arange(len(s))]
+        centre, spread = self._decode(self.components[:, s], chosen, _plainly)
+        u = torch.tensor(rng.standard_normal(score.shape, np.float32))
+        return np.asarray(centre + spread * u)
 
     @torch.no_grad()
     def prior_means(self, picks: NDArray[np.floating]) -> NDArray[np.float32]:
@@ -119,26 +122,27 @@ class HiVae(nn.Module):
     def _pick(self, picks: Tensor) -> tuple[Tensor, Tensor]:
         log_p, prior_mean = self._prior(self.components, _plainly)
         s = torch.bucketize(picks.contiguous(), torch.special.ndtri(log_p.exp().cumsum(0)[:-1]))
-        return self.components[s], prior_mean[s]
+        return self.components.index_select(1, s), prior_mean.index_select(1, s)
 
     def _encode(self, score: Tensor, seen: Tensor, apply: Apply) -> tuple[Tensor, Tensor, Tensor]:
         """For each component: log q(s | x), and the mean and log spread of q(z | x, s)."""
         guess = apply(self.layers["project"], score)
-        hidden = apply(self.layers["notice"], torch.cat([score, seen], -1)).tanh()
-        out = apply(self.layers["posterior"], torch.cat([hidden, guess], -1))
+        hidden = apply(self.layers["notice"], torch.cat([score, seen])).tanh()
+        out = apply(self.layers["posterior"], torch.cat([hidden, guess]))
         logit, shift, log_spread = torch.split(
-            torch.unflatten(out, -1, (COMPONENTS, -1)), [1, self.latents, self.latents], -1
+            torch.unflatten(out, 0, (COMPONENTS, -1)).swapaxes(0, 1),
+            [1, self.latents, self.latents],
         )
-        return logit[..., 0].log_softmax(-1), guess.unsqueeze(-2) + shift, log_spread.clamp(-4, 2)
+        return logit.squeeze(0).log_softmax(0), guess[:, None] + shift, log_spread.clamp(-4, 2)
 
     def _prior(self, s: Tensor, apply: Apply) -> tuple[Tensor, Tensor]:
-        out = apply(self.layers["prior"], s)
-        return out[..., 0].log_softmax(-1), out[..., 1:]
+        logit, mean = torch.split(apply(self.layers["prior"], s), [1, self.latents])
+        return logit.squeeze(0).log_softmax(0), mean
 
     def _decode(self, s: Tensor, z: Tensor, apply: Apply) -> tuple[Tensor, Tensor]:
-        code = torch.cat([z, s], -1)
+        code = torch.cat([z, s])
         hidden = apply(self.layers["bend"], code).tanh()
-        centre = apply(self.layers["centre"], torch.cat([code, hidden], -1))
+        centre = apply(self.layers["centre"], torch.cat([code, hidden]))
         return centre, nn.functional.softplus(apply(self.layers["spread"], code)) + LEAST_SPREAD
 
 

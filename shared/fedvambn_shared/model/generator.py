@@ -48,12 +48,12 @@ class Decoder:
         return HiVae(len(self.tracks), self.latents, self.weights)
 
     def decode(self, node: Scores, tracks: Sequence[int], rng: np.random.Generator) -> Scores:
-        """Patients by questions, for a node that holds these of the module's questions."""
+        """Questions by patients, for a node that holds these of the module's questions."""
         rows = [self.tracks.index(track) for track in tracks]
         slopes = self.slopes[rows]
-        codes = rng.standard_normal((len(node), slopes.shape[1]), np.float32)
-        codes += (node - codes @ slopes.T) @ np.linalg.pinv(slopes).T
-        return self.hivae.generate(codes)[:, rows]
+        codes = rng.standard_normal((slopes.shape[1], node.shape[1]), np.float32)
+        codes += np.linalg.pinv(slopes) @ (node - slopes @ codes)
+        return self.hivae.generate(codes)[rows]
 
 
 def decode(
@@ -70,7 +70,7 @@ def decode(
             scores[asked] = [questions[q].answers[nodes[name]] for q in asked]
         elif field.kind == "value" and field.module in decoders:
             tracks = [questions[q].track for q in asked]
-            scores[asked] = decoders[field.module].decode(nodes[name], tracks, rng).T
+            scores[asked] = decoders[field.module].decode(nodes[name].T, tracks, rng)
         else:
             scores[asked] = nodes[name].T
     return scores

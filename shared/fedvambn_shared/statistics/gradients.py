@@ -16,7 +16,7 @@ from fedvambn_shared.study import Study, limits
 
 
 class ModuleGradient(BaseModel):
-    """`answers` reads a HI-VAE's input: visits by (score, seen, low, high) by questions."""
+    """`answers` reads a HI-VAE's input: (score, seen, low, high) by questions by visits."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,23 +34,22 @@ class ModuleGradient(BaseModel):
         return self.answers.work + 20 * COMPONENTS * units + 3 * len(self.weights)
 
     def read(self, cells: Cells) -> NDArray[np.float32]:
-        answers = np.ascontiguousarray(self.answers.read(cells).T)
-        return answers.reshape(cells.shape[1], self.visits, 4, self.questions)
+        return self.answers.read(cells).reshape(4, self.questions, self.visits, cells.shape[1])
 
     def of_cells(self, cells: Cells, rng: np.random.Generator) -> NDArray[np.float32]:
-        """Patients by parameters."""
+        """Parameters by patients."""
         import torch  # slow to import, and not needed to read a request
 
         from fedvambn_shared.hivae.module import shared_hivae
 
-        noise = rng.standard_normal((cells.shape[1], self.visits, self.latents), np.float32)
+        noise = rng.standard_normal((self.latents, self.visits, cells.shape[1]), np.float32)
         hivae = shared_hivae(self.questions, self.latents, self.weights.tobytes())
         gradients = hivae.patient_gradients(
             # Copies, which torch aligns alike each time: its rounding depends on the alignment.
             torch.tensor(self.read(cells)),
             torch.tensor(noise),
         )
-        return gradients.mul_(torch.from_numpy(self.scales)).numpy()
+        return gradients.mul_(torch.from_numpy(self.scales)[:, None]).numpy()
 
 
 class Gradients(BaseStatistic):
@@ -72,4 +71,4 @@ class Gradients(BaseStatistic):
     def vectors(self, cohort: Cohort) -> NDArray[np.float32]:
         cells = layout_of(cohort.study).encode(cohort)
         rng = np.random.default_rng()  # fresh draws, which no request can seed
-        return np.hstack([module.of_cells(cells, rng) for module in self.modules])
+        return np.vstack([module.of_cells(cells, rng) for module in self.modules]).T
