@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedvambn import coordinator as coordinator
+    from fedvambn import estimators as estimators
+    from fedvambn import site as site
     from fedvambn.auditing.mechanism import audit as audit
     from fedvambn.auditing.membership import audit_membership as audit_membership
     from fedvambn.checking import check as check
@@ -40,14 +43,17 @@ _HOMES = {
     "report": "fedvambn.reporting",
     "simulate": "fedvambn_shared.simulation",
 }
-__all__ = list(_HOMES)
+_MODULES = ("coordinator", "estimators", "site")
+__all__ = list(_HOMES)  # without the modules: `site` would hide the standard library's
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, *_MODULES]
