@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from fedvambn.handover import received
 from fedvambn.inputs import StudyLike, as_study
 from fedvambn.model import Model, load
 from fedvambn_server.catalogue import publishing
@@ -14,7 +15,7 @@ from fedvambn_server.catalogue.entry import Entry
 from fedvambn_server.operation.folder import CoordinatorFolder, PlanFolder, Settings
 from fedvambn_server.operation.journal import DiskJournal
 from fedvambn_server.operation.standing import Standing
-from fedvambn_shared.deployment.cards import CoordinatorCard, SiteCard
+from fedvambn_shared.deployment.cards import CoordinatorCard, Proposal, SiteCard
 from fedvambn_shared.deployment.documents import is_running
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
@@ -48,8 +49,12 @@ def init(
         certificate=str(Path(certificate).absolute()) if certificate else None,
         key=str(Path(key).absolute()) if key else None,
     )
+    parts = urlsplit(settings.address)
+    if parts.path:
+        raise FedvambnError(
+            f"Sites cannot dial an address with a path. Give --address https://{parts.netloc}"
+        )
     if catalogue is None:
-        parts = urlsplit(settings.address)
         port = _CATALOGUE_PORT + (parts.port == _CATALOGUE_PORT)
         host = parts.netloc.removesuffix(f":{parts.port}")
         settings = settings.model_copy(update={"catalogue": f"https://{host}:{port}"})
@@ -58,7 +63,7 @@ def init(
 
 def enrol(folder: Path | str, *cards: Path | str) -> list[SiteCard]:
     """Let these sites connect, from the next `run` on."""
-    coordinator, read = CoordinatorFolder.open(folder), [SiteCard.read(card) for card in cards]
+    coordinator, read = CoordinatorFolder.open(folder), [received(SiteCard, c) for c in cards]
     for card in read:
         coordinator.enrol(card)
     return read
@@ -79,6 +84,13 @@ def propose(
     The promise holds against the coordinator together with `colluders` sites. More add noise.
     """
     coordinator = CoordinatorFolder.open(folder)
+    if out is not None and Path(out).is_file():
+        try:
+            Proposal.read(out)
+        except FedvambnError:
+            raise FedvambnError(
+                f"{out} is not a plan, and would be lost. Name another file."
+            ) from None
     with nullcontext() if out is None else atomic_path(Path(out)) as copy:
         plan = coordinator.propose(as_study(study), Budget.of(epsilon, delta), sites, colluders)
         if copy is not None:
@@ -141,9 +153,10 @@ def publish(
     if model is None:
         plan = coordinator.plan(None)
         if not plan.model.exists():
+            earlier = [each.model for each in coordinator.plans() if each.model.exists()]
             raise FedvambnError(
                 f"The latest plan, {plan.terms.id[:8]}, has no model yet. Run `fedvambn "
-                "coordinator run`, or name a model file."
+                f"coordinator run`, or name a model file{f': {earlier[-1]}' if earlier else '.'}"
             )
         model = plan.model
     return publishing.publish(coordinator, Path(model), name, title, cite)

@@ -8,13 +8,14 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from fedvambn.handover import received
 from fedvambn_client.operation import decisions, node
 from fedvambn_client.operation.decisions import Review
 from fedvambn_client.operation.folder import SiteFolder
 from fedvambn_client.privacy.ledger import Ledger
 from fedvambn_client.reading import ReadOptions, Source
-from fedvambn_shared.deployment.cards import CoordinatorCard, SiteCard
-from fedvambn_shared.deployment.documents import is_running
+from fedvambn_shared.deployment.cards import CoordinatorCard, Proposal, SiteCard
+from fedvambn_shared.deployment.documents import is_running, write_file
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.accounting import CLIP_STEPS, epsilon_for
 from fedvambn_shared.privacy.plan import Budget
@@ -39,23 +40,29 @@ def init(
 
     `cap` is the epsilon that the cohort may spend over its lifetime, and `coordinator` its card.
     """
-    budget, card = Budget.of(cap, delta), CoordinatorCard.read(coordinator)
+    try:
+        budget = Budget.of(cap, delta)
+    except FedvambnError as error:
+        raise FedvambnError(f"--cap and --delta: {error}") from error
+    card = received(CoordinatorCard, coordinator)
     return SiteFolder.create(Path(folder), name, cohort, budget, Path(data), card).card
 
 
 def confirm(folder: Path | str, *cards: Path | str) -> list[SiteCard]:
     """Vouch for cards that came from the other sites themselves, never through the coordinator."""
-    site, read = SiteFolder.open(folder), [SiteCard.read(card) for card in cards]
-    for card in read:
+    site, read = SiteFolder.open(folder), [received(SiteCard, card) for card in cards]
+    if not (others := [card for card in read if card != site.card]):
+        raise FedvambnError("That is this site's own card. Name the cards of the other sites.")
+    for card in others:
         site.confirm(card)
-    return [card for card in read if card != site.card]
+    return others
 
 
 def review(
     folder: Path | str, plan: Path | str, data: Source | None = None, **options: Unpack[ReadOptions]
 ) -> Review:
     """Check a plan, the budget and the data (by default the file in site.toml). Changes nothing."""
-    return decisions.review(SiteFolder.open(folder), Path(plan), data, **options)
+    return decisions.review(SiteFolder.open(folder), received(Proposal, plan), data, **options)
 
 
 def approve(reviewed: Review) -> None:
@@ -107,11 +114,11 @@ def status(folder: Path | str) -> dict[str, Any]:
     }
 
 
-def ledger(folder: Path | str) -> pd.DataFrame:
+def ledger(folder: Path | str, out: Path | str | None = None) -> pd.DataFrame:
     """One row for each reply that was ever charged. It holds no patient data.
 
     `sigma` is this site's own noise, in the units of `clip`. `cohort_epsilon` is the cost of all
-    rows so far, at the delta of the cap.
+    rows so far, at the delta of the cap. `out` receives it as CSV.
     """
     site = SiteFolder.open(folder)
     with decisions.opened(site, verify=False) as records:
@@ -127,7 +134,23 @@ def ledger(folder: Path | str) -> pd.DataFrame:
             "cohort_epsilon": epsilon_for(rho, site.settings.cap.delta),
         }
         rows.append(asdict(entry) | derived)
-    return pd.DataFrame(rows, columns=_LEDGER_COLUMNS)
+    table = pd.DataFrame(rows, columns=_LEDGER_COLUMNS)
+    if out is not None:
+        _write_ledger(table, Path(out))
+    return table
+
+
+def _write_ledger(table: pd.DataFrame, out: Path) -> None:
+    if out.suffix.lower() != ".csv":
+        raise FedvambnError(f"{out} would be a CSV file. Give it a name that ends in .csv.")
+    if out.is_file():
+        header = ",".join(_LEDGER_COLUMNS).encode()
+        with out.open("rb") as file:
+            if file.read(len(header)) != header:
+                raise FedvambnError(f"{out} is not a ledger, and would be lost. Name another file.")
+    # The coordinator chose the study's name, and a spreadsheet would run it as a formula.
+    names = [name if name[:1].isalnum() else f"'{name}" for name in table["study"]]
+    write_file(out, table.assign(study=names).to_csv(index=False).encode())
 
 
 def _plans(records: Ledger) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fedvambn.cli import options
-from fedvambn.cli.output import progress_bar, show, show_json, show_table
+from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
 from fedvambn.cli.service import local_time, log_to_terminal, until_stopped
 
 app = typer.Typer(no_args_is_help=True, help="Run fits across hospitals, and publish the models.")
@@ -80,11 +80,8 @@ def propose(
 ) -> None:
     """Draw up a plan, for the sites' operators to approve."""
     from fedvambn import coordinator
-    from fedvambn.inputs import protect_inputs
     from fedvambn_shared.deployment.keys import fingerprint
 
-    if out is not None:
-        protect_inputs(out, [study])
     plan = coordinator.propose(
         folder, study, epsilon=epsilon, delta=delta, sites=site or (), colluders=colluders, out=out
     )
@@ -94,6 +91,13 @@ def propose(
     show(f"Send each site {out or plan.proposal} for `fedvambn site approve`.")
     show("`fedvambn forecast` tells from the expected number of patients whether it is worth it.")
     show("Next: `fedvambn coordinator run --rehearse`, which spends nothing, then `run`.")
+    for earlier in coordinator.status(folder)["plans"][-2:-1]:
+        if earlier["state"] != "finished":
+            tell(
+                f"This is a new plan, which every site must approve. To go on with the one before, "
+                f"run `fedvambn coordinator run {earlier['id'][:8]}`. Otherwise the sites that "
+                "approved that one should withdraw from it."
+            )
 
 
 @app.command()
@@ -121,12 +125,16 @@ def run(
                 "before approving."
             )
         return
-    with progress_bar() as progress:
-        model = coordinator.run(folder, plan, progress)
+    try:
+        with progress_bar() as progress:
+            model = coordinator.run(folder, plan, progress)
+    except KeyboardInterrupt:
+        tell("The same command resumes the run, and spends nothing twice.", "Stopped.")
+        raise
     plans = coordinator.status(folder)["plans"]
     (path,) = (each["model"] for each in plans if each["id"] == model.fitted.privacy.plan)
-    show(f"Wrote {path}. {model.promise()}")
-    show("Next: `fedvambn inspect` it, and `fedvambn coordinator publish`.")
+    show(f"The model is {path}. {model.promise()}")
+    show("Next: give that file to `fedvambn inspect`, and to `fedvambn coordinator publish`.")
 
 
 @app.command()
@@ -160,7 +168,7 @@ def status(folder: Folder = _HERE, as_json: options.AsJson = False) -> None:
 
 @app.command()
 def publish(
-    model: Annotated[Path | None, Argument(help="By default the latest plan's.")] = None,
+    model: Annotated[Path | None, Argument(help="A model file; else the latest plan's.")] = None,
     name: Annotated[str | None, Option(help="Its part of the address, for good.")] = None,
     title: Annotated[str | None, Option(help="The heading of its page.")] = None,
     cite: Annotated[str | None, Option(help="Authors, year and title, for citing it.")] = None,

@@ -23,7 +23,7 @@ def init(
     name: Annotated[str, Option(help="The site's name. It is public.")],
     cohort: Annotated[str, Option(help="The patients whose budget the ledger keeps.")],
     cap: Annotated[float, Option(help="The epsilon that they may spend over all studies.")],
-    data: Annotated[Path, Option(help="Their table (CSV).")],
+    data: Annotated[Path, Option(help="Their data file, or a folder of tables.")],
     coordinator: Annotated[Path, Option(metavar="CARD", help="The coordinator's card.")],
     delta: Annotated[float, Option(help="The delta of the cap.")] = 1e-5,
     folder: Folder = _HERE,
@@ -42,7 +42,7 @@ def init(
     show(f"Coordinator: {theirs.name} at {theirs.address}, fingerprint {theirs.fingerprint}")
     show("\nSend the card to the coordinator and, directly, to the other sites.")
     show("Next: `fedvambn site confirm` with their cards, and `fedvambn site run`.")
-    if not data.is_file():
+    if not data.exists():
         tell(f"There is no file {data} yet. `fedvambn site approve` will need it.")
 
 
@@ -57,6 +57,9 @@ def confirm(
     for card in site.confirm(folder, *cards):
         show(f"Confirmed {card.name}, fingerprint {card.fingerprint}")
     tell("Check each fingerprint with that site itself. The coordinator's word is not enough.")
+    for plan in site.status(folder)["plans"]:
+        if plan["state"] == "open" and plan["full_noise"]:
+            tell(f"Plan {plan['id'][:8]} was approved before, so it still gets the full noise.")
 
 
 @app.command()
@@ -82,12 +85,16 @@ def approve(
     show_review(review)
     for note in review.reading.notes:  # they may quote values, so they are not part of the page
         tell(note)
+    for other in site.status(folder)["plans"]:
+        if other["state"] == "open" and other["study"] == review.terms.study.name:
+            tell(
+                f"Plan {other['id'][:8]} of this study is still open. If this one replaces it, "
+                f"free its budget with `fedvambn site withdraw {other['id'][:8]}`."
+            )
     if dry_run:
         return
-    if not yes and not sys.stdin.isatty():
-        raise FedvambnError("Nothing was approved, as there is no terminal to ask. Add --yes.")
-    if not yes and not typer.confirm("Approve this plan?", err=True):
-        raise FedvambnError("Nothing was approved.")
+    if not yes:
+        _ask("Approve this plan?", "Nothing was approved")
     site.approve(review)
     show(f"\nApproved plan {review.terms.id[:8]}. `fedvambn site run` answers for it.")
 
@@ -114,8 +121,10 @@ def status(folder: Folder = _HERE, as_json: options.AsJson = False) -> None:
     if facts["since"]:
         state = "Connected" if facts["connected"] else "Not connected"
         show(f"{state} to {facts['coordinator']} since {local_time(facts['since'])}.")
+        if not facts["connected"]:
+            show("The coordinator listens only while it runs a plan.")
     else:
-        show("Starting." if facts["running"] else "Not running.")
+        show("Starting." if facts["running"] else "Not running. `fedvambn site run` starts it.")
     if facts["problem"]:
         show(facts["problem"])
     show(f"Confirmed sites: {', '.join(facts['confirmed']) or 'none'}")
@@ -145,15 +154,8 @@ def ledger(
 ) -> None:
     """List every release, with its cost."""
     from fedvambn import site
-    from fedvambn_shared.deployment.documents import write_file
 
-    table = site.ledger(folder)
-    if out is not None:
-        if out.suffix.lower() != ".csv":
-            raise FedvambnError(f"{out} would be a CSV file. Give it a name that ends in .csv.")
-        # The coordinator chose the study's name, and a spreadsheet would run it as a formula.
-        names = [name if name[:1].isalnum() else f"'{name}" for name in table["study"]]
-        write_file(out, table.assign(study=names).to_csv(index=False).encode())
+    table = site.ledger(folder, out)
     if as_json:
         show_json(table.to_dict("records"))
     elif out is not None:
@@ -180,34 +182,50 @@ def withdraw(
 ) -> None:
     """End a plan for good, at every site, and erase its snapshot."""
     from fedvambn import site
+    from fedvambn_client.operation.decisions import open_plan
+    from fedvambn_client.operation.folder import SiteFolder
 
-    if not yes and sys.stdin.isatty():
-        typer.confirm("The plan ends for all sites, and cannot resume. Withdraw?", abort=True)
-    ended = site.withdraw(folder, plan)
+    terms = open_plan(SiteFolder.open(folder), plan)
+    if not yes:
+        question = f"Plan {terms.id[:8]} ends for all sites, and cannot resume. Withdraw?"
+        _ask(question, "Nothing was withdrawn")
+    ended = site.withdraw(folder, terms.id)
     show(f"Withdrew from plan {ended[:8]}. What it did not spend is free again.")
 
 
 @app.command()
 def recover(
     restored: Annotated[
-        bool,
+        bool | None,
         Option(
             "--restored/--moved",
             help="From a backup, which ends its open plans; or only moved, and no copy has run.",
             show_default=False,
         ),
-    ],
+    ] = None,
     folder: Folder = _HERE,
 ) -> None:
     """Say what became of a folder that was restored, copied or moved."""
     from fedvambn import site
 
+    if restored is None:
+        raise FedvambnError(
+            "Say what happened: --restored if the folder came from a backup, which ends its open "
+            "plans, or --moved if it was only moved and no copy of it has run."
+        )
     site.recover(folder, restored=restored)
     if restored:
         show("Plans that were open have ended, and count in full.")
         tell("If plans were approved after the backup, lower the cap in site.toml by their cost.")
     else:
         show("The site can run again.")
+
+
+def _ask(question: str, otherwise: str) -> None:
+    if not sys.stdin.isatty():
+        raise FedvambnError(f"{otherwise}, as there is no terminal to ask. Add --yes.")
+    if not typer.confirm(question, err=True):
+        raise FedvambnError(f"{otherwise}.")
 
 
 def _figures(*epsilons: float) -> list[str]:

@@ -174,6 +174,13 @@ def test_a_site_that_cannot_confirm_the_others_adds_the_full_noise(live):
     assert rounds.noise == pytest.approx(full * math.sqrt(2))
 
 
+def test_a_site_names_the_plan_that_awaits_its_approval(live, log):
+    terms = live.propose(approved=False)
+    with pytest.raises(PlanRefused):
+        agree(live.exchange, terms)
+    assert f"waits for plan {terms.id[:8]}" in log.text
+
+
 def test_a_site_that_withdraws_ends_the_plan(live):
     terms = live.propose()
     agree(live.exchange, terms)

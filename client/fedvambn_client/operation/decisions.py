@@ -35,17 +35,22 @@ class Review:
 
 
 def review(
-    folder: SiteFolder, plan: Path, data: Source | None, **options: Unpack[ReadOptions]
+    folder: SiteFolder, proposal: Proposal, data: Source | None, **options: Unpack[ReadOptions]
 ) -> Review:
     """Checks plan, budget and data, and changes nothing."""
-    proposal, coordinator = Proposal.read(plan), folder.settings.coordinator
+    coordinator = folder.settings.coordinator
     if not proposal.is_from(coordinator.identity):
         raise FedvambnError(
-            f"{plan} does not bear the signature of {coordinator.name}: it was altered, or comes "
-            "from someone else. Ask the coordinator for a new copy."
+            f"The plan does not bear the signature of {coordinator.name}: it was altered, or "
+            "comes from someone else. Ask the coordinator for a new copy."
         )
     terms = proposal.terms
     with opened(folder) as ledger:
+        if (known := ledger.approval(terms.id)) is not None and known.state == State.OPEN:
+            raise FedvambnError(
+                f"Plan {terms.id[:8]} is approved already, and `fedvambn site run` answers for it. "
+                "Its data are frozen: to change them, withdraw and ask for a new plan."
+            )
         ledger.check_room(terms)
         committed = ledger.committed()
         site = Site(folder.identity, ledger, Snapshots(folder.path).load)
@@ -69,21 +74,27 @@ def approve(review: Review) -> None:
         Site(folder.identity, ledger, snapshots.load).approve(terms, confirmed)
 
 
-def withdraw(folder: SiteFolder, plan: str | None) -> Terms:
-    """From the open plan whose id starts with `plan`, or from the only open one."""
+def open_plan(folder: SiteFolder, start_of_id: str | None) -> Terms:
+    """Without an id, the only one."""
     with opened(folder) as ledger:
         open_plans = [each.terms for each in ledger.approvals() if each.state == State.OPEN]
-        chosen = [terms for terms in open_plans if terms.id.startswith(plan or "")]
-        if len(chosen) != 1:
-            listed = ", ".join(f"{terms.id[:8]} ({terms.study.name})" for terms in open_plans)
-            raise FedvambnError(
-                f"Name one of the open plans: {listed}."
-                if open_plans
-                else "This site has no open plan to withdraw from."
-            )
-        ledger.end(chosen[0].id, State.WITHDRAWN)
-        erase_ended(ledger, Snapshots(folder.path))
+    chosen = [terms for terms in open_plans if terms.id.startswith(start_of_id or "")]
+    if len(chosen) != 1:
+        listed = ", ".join(f"{terms.id[:8]} ({terms.study.name})" for terms in open_plans)
+        raise FedvambnError(
+            f"Name one of the open plans: {listed}."
+            if open_plans
+            else "This site has no open plan to withdraw from."
+        )
     return chosen[0]
+
+
+def withdraw(folder: SiteFolder, plan: str | None) -> Terms:
+    terms = open_plan(folder, plan)
+    with opened(folder) as ledger:
+        ledger.end(terms.id, State.WITHDRAWN)
+        erase_ended(ledger, Snapshots(folder.path))
+    return terms
 
 
 def recover(folder: SiteFolder, restored: bool) -> None:

@@ -37,7 +37,7 @@ class Coordinator(Frozen):
 
 class Settings(Document):
     what = "a site's settings"
-    remedy = "Mend it, name the site's folder with --dir, or start with `fedvambn site init`."
+    remedy = "Mend it, or restore that one file from a backup."
 
     cohort: Name
     data: str
@@ -53,12 +53,23 @@ class SiteFolder:
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
-        return cls(Path(path), Settings.read(Path(path) / "site.toml"))
+        if not (settings := Path(path) / "site.toml").exists():
+            raise FedvambnError(
+                f"There is no site in {Path(path).absolute()}. Name its folder with --dir or "
+                "FEDVAMBN_SITE. If you have none yet, run `fedvambn site init`."
+            )
+        return cls(Path(path), Settings.read(settings))
 
     @classmethod
     def create(
         cls, path: Path, name: str, cohort: str, cap: Budget, data: Path, card: CoordinatorCard
     ) -> Self:
+        if (path / "site.toml").exists():
+            raise FedvambnError(
+                f"{path} is a site already, and keys are never replaced. To change its cap or data "
+                "file, edit its site.toml. Make another site only for another cohort: its ledger "
+                "would not know what these patients have spent."
+            )
         identity, node_key = Ed25519PrivateKey.generate(), ec.generate_private_key(ec.SECP256R1())
         point = node_key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
         own = SiteCard.checked(name=name, identity=public_identity(identity), node_key=point.hex())
@@ -112,5 +123,4 @@ class SiteFolder:
         return read_cards(self.path / "confirmed")
 
     def confirm(self, card: SiteCard) -> None:
-        if card != self.card:
-            card.file_in(self.path / "confirmed")
+        card.file_in(self.path / "confirmed")

@@ -7,7 +7,7 @@ import time
 from contextlib import closing, suppress
 from datetime import datetime
 
-from fedvambn_client.app import Site, client_app
+from fedvambn_client.app import Site, client_app, parse
 from fedvambn_client.operation.decisions import erase_ended, opened
 from fedvambn_client.operation.fleet import Connection, Disconnected, connect
 from fedvambn_client.operation.folder import SiteFolder
@@ -17,8 +17,9 @@ from fedvambn_client.privacy.ledger import Ledger
 from fedvambn_shared.deployment.cards import trust
 from fedvambn_shared.deployment.documents import Document, now, sole_run
 from fedvambn_shared.errors import FedvambnError
-from fedvambn_shared.flower import REHEARSAL, Message, context_of, is_signed, reply, sign
-from fedvambn_shared.privacy.messages import Action, Refusal
+from fedvambn_shared.flower import REHEARSAL, Message, body_of, context_of, is_signed, reply, sign
+from fedvambn_shared.privacy.messages import Action, Refusal, Refused
+from fedvambn_shared.privacy.plan import Terms
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class _Node:
         contact = last_contact(folder)
         self._node = contact.node if contact else None
         self._problem: str | None = None
+        self._asked_for: str | None = None
 
     def keep_connected(self) -> None:
         address = self._coordinator.address
@@ -73,7 +75,8 @@ class _Node:
                 "Get it again from the coordinator."
             ) from error
         erase_ended(self._ledger, self._snapshots)
-        log.info("%s dials out to %s.", self._folder.card.name, address)
+        name = self._folder.card.name
+        log.info("%s dials out to %s, which listens only while it runs a plan.", name, address)
         connected = time.monotonic()
         while not self._stop.is_set():
             try:
@@ -116,7 +119,21 @@ class _Node:
         answer = self._app(message, context_of(node))
         if action != Action.SUM:
             erase_ended(self._ledger, self._snapshots)
+        if action == Action.OFFER:
+            self._ask_for_approval(message)
         return answer
+
+    def _ask_for_approval(self, message: Message) -> None:
+        """Names the plan, once: the operator may have approved an earlier one of the same study."""
+        with suppress(Refused):
+            plan = parse(Terms, body_of(message)).id
+            if plan != self._asked_for and self._ledger.approval(plan) is None:
+                self._asked_for = plan
+                log.warning(
+                    "The coordinator waits for plan %s. To take part, give its file to "
+                    "`fedvambn site approve`.",
+                    plan[:8],
+                )
 
     def _note(self, problem: str | None) -> None:
         self._problem = problem

@@ -33,7 +33,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 class Settings(Document):
     what = "a coordinator's settings"
-    remedy = "Mend it, name its folder with --dir, or start with `fedvambn coordinator init`."
+    remedy = "Mend it, or restore that one file from a backup."
 
     name: Name
     address: Address  # as the sites dial it
@@ -75,11 +75,21 @@ class CoordinatorFolder:
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
-        return cls(Path(path), Settings.read(Path(path) / "coordinator.toml"))
+        if not (settings := Path(path) / "coordinator.toml").exists():
+            raise FedvambnError(
+                f"There is no coordinator in {Path(path).absolute()}. Name its folder with --dir "
+                "or FEDVAMBN_COORDINATOR. If you have none yet, run `fedvambn coordinator init`."
+            )
+        return cls(Path(path), Settings.read(settings))
 
     @classmethod
     def create(cls, path: Path, settings: Settings, ca: Path | None) -> Self:
         """`ca` is the issuer of a given certificate, where that is not a public authority."""
+        if (path / "coordinator.toml").exists():
+            raise FedvambnError(
+                f"{path} is a coordinator already, and keys are never replaced. To change a "
+                "setting, edit its coordinator.toml. For another coordinator, name a new folder."
+            )
         authority = None
         if settings.certificate and settings.key:
             check_given(Path(settings.certificate), Path(settings.key), host_of(settings.address))

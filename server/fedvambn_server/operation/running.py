@@ -49,7 +49,11 @@ def run(folder: CoordinatorFolder, plan: PlanFolder, progress: Progress) -> None
     """Leaves the model in the plan's folder. Run again after any interruption, it resumes."""
     with sole_run(folder.path, "coordinator run"), _connected(folder, plan, plan) as session:
         exchange, journal = session
-        if not plan.model.exists():
+        name = f"Plan {plan.terms.id[:8]} ({plan.terms.study.name})"
+        if plan.model.exists():
+            log.info("%s is finished, and runs only once. Telling the sites so again.", name)
+        else:
+            log.info("%s is running.", name)
             if done := journal.rounds_done():
                 log.info("Resuming after round %d.", done)
             model = fit_model(exchange, _agree(exchange, plan), progress, journal)
@@ -57,8 +61,9 @@ def run(folder: CoordinatorFolder, plan: PlanFolder, progress: Progress) -> None
         told = exchange.ask_all(Action.FINISH, plan.terms.to_bytes(), _SECONDS_TO_SAY_GOODBYE)
         for label in exchange.nodes.keys() - told.keys():
             log.warning(
-                "%s has not heard that the plan is finished, and keeps its snapshot. Run again "
-                "when it is back, or ask its operator to run `fedvambn site withdraw`.",
+                "%s did not answer, and keeps its snapshot until it hears that the plan is "
+                "finished. If `fedvambn site status` there shows the plan as open, run again when "
+                "the site is back, or ask its operator to run `fedvambn site withdraw`.",
                 label,
             )
 
