@@ -49,7 +49,7 @@ def parquet_library() -> tuple[Any, Any]:
         import pyarrow.parquet
     except ImportError as error:
         raise FedvambnError(
-            "Parquet files need pyarrow. Install it with: pip install 'fedvambn[parquet]'"
+            "Parquet files need pyarrow. In your clone of fedvambn, run: pip install '.[parquet]'"
         ) from error
     return pyarrow, pyarrow.parquet
 

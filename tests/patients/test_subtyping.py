@@ -85,8 +85,8 @@ def test_impossible_subtypes_are_refused(model, wide, patients, count):
 @pytest.mark.parametrize(
     ("lacking", "options", "said"),
     [
-        ("matplotlib", "--clusters --plot b.png", "fedvambn[plots]"),
-        ("umap", "--clusters --plot b.png --umap", "fedvambn[umap]"),
+        ("matplotlib", "--clusters --plot b.png", "'.[plots]'"),
+        ("umap", "--clusters --plot b.png --umap", "'.[umap]'"),
         ("", "--clusters --plot b.doc", ".png"),
         ("", "--count 2", "--clusters"),
     ],

@@ -98,7 +98,7 @@ def test_a_file_that_is_not_what_it_says_gets_a_plain_error(tmp_path, ending):
 def test_parquet_says_how_to_get_its_library(tmp_path, monkeypatch):
     LONG.to_parquet(tmp_path / "data.parquet")
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    assert "fedvambn[parquet]" in refusal(tmp_path / "data.parquet")
+    assert "'.[parquet]'" in refusal(tmp_path / "data.parquet")
 
 
 def test_value_labels_and_user_missing_codes_of_spss(tmp_path):

@@ -127,7 +127,7 @@ def _annotated(path: Path, rules: TableRules, chooser: Chooser, findings: Findin
         import anndata
     except ImportError as error:
         raise FedvambnError(
-            f"{path} needs the library anndata. Install it with: pip install 'fedvambn[cells]'"
+            f"{path} needs anndata. In your clone of fedvambn, run: pip install '.[cells]'"
         ) from error
     with _explained(path, OSError, KeyError, ValueError, TypeError):
         data = anndata.read_h5ad(path)
