@@ -7,7 +7,6 @@ of numbers: ranks as normal scores, categories one-hot, blanks at the mean. Thei
 same Bayesian Gaussian mixture as ours, once told the number of subtypes and once not.
 """
 
-import os
 import sys
 from functools import partial
 
@@ -27,8 +26,8 @@ from fedvambn.subtyping.mixture import memberships
 from fedvambn_shared.inference.codes import encode
 from fedvambn_shared.simulation import simulate
 
-SUBTYPES, SITES, SEEDS = 3, 3, range(5)
-LATENTS = int(os.environ.get("LATENTS", 20))  # of the peers
+SUBTYPES, SITES, SEEDS = 3, 3, range(10)
+LATENTS = (4, 8, 20)  # each peer is tried with each
 HIDDEN, STEPS, BATCH = 64, 600, 128
 
 
@@ -46,16 +45,16 @@ def numbers(cohort):
     return table.fillna(0).to_numpy(np.float32), table.notna().to_numpy(np.float32)
 
 
-def pca(cohort):
-    return PCA(LATENTS, random_state=0).fit_transform(numbers(cohort)[0])[None]
+def pca(latents, cohort):
+    return PCA(latents, random_state=0).fit_transform(numbers(cohort)[0])[None]
 
 
-def autoencoder(variational, cohort):
+def autoencoder(variational, latents, cohort):
     torch.manual_seed(0)
     x, seen = map(torch.tensor, numbers(cohort))
     encoder, decoder = (
         nn.Sequential(nn.Linear(a, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, b))
-        for a, b in ((x.shape[1], 2 * LATENTS), (LATENTS, x.shape[1]))
+        for a, b in ((x.shape[1], 2 * latents), (latents, x.shape[1]))
     )
     optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 3e-3)
     for _ in range(STEPS):
@@ -68,19 +67,19 @@ def autoencoder(variational, cohort):
         optimiser.zero_grad()
         (loss + ((decoder(code) - x[batch]) ** 2 * seen[batch]).sum()).backward()
         optimiser.step()
-    return encoder(x)[None, :, :LATENTS].detach().numpy()
+    return encoder(x)[None, :, :latents].detach().numpy()
 
 
-def gplvm(cohort):
+def gplvm(latents, cohort):
     """Pyro's sparse GPLVM, started from PCA."""
     import pyro
     from pyro.contrib import gp
 
     pyro.set_rng_seed(0)
     pyro.clear_param_store()
-    start = torch.tensor(pca(cohort)[0])
+    start = torch.tensor(pca(latents, cohort)[0])
     start /= start[:, 0].std()
-    kernel = gp.kernels.RBF(LATENTS, lengthscale=torch.full((LATENTS,), 2.0))
+    kernel = gp.kernels.RBF(latents, lengthscale=torch.full((latents,), 2.0))
     y = torch.tensor(numbers(cohort)[0]).T
     model = gp.models.SparseGPRegression(start.clone(), y, kernel, start[:32].clone(), jitter=1e-4)
     model.X = pyro.nn.PyroSample(pyro.distributions.Normal(torch.zeros_like(start), 1).to_event())
@@ -94,25 +93,28 @@ def ours(epsilon, cohort):
     return encode(start_fit(cohort, SITES, epsilon, 0).run(), cohort, DRAWS).draws
 
 
-METHODS = {
-    "no-privacy": partial(ours, None),
-    "epsilon-3": partial(ours, 3),
+PEERS = {
     "PCA": pca,
     "autoencoder": partial(autoencoder, False),
     "VAE": partial(autoencoder, True),
     "GPLVM": gplvm,
 }
+METHODS = {"no-privacy": partial(ours, None), "epsilon-3": partial(ours, 3)} | {
+    f"{name}-{latents}": partial(peer, latents)
+    for name, peer in PEERS.items()
+    for latents in LATENTS
+}
 
 
 def line(name, *series):
     texts = (f"{np.mean(s):.2f} ({' '.join(f'{x:.2f}' for x in s)})" for s in series)
-    print(f"{name:12}", *texts, sep="   ", flush=True)
+    print(f"{name:15}", *texts, sep="   ", flush=True)
 
 
 def main():
     trials = [simulate(800, 8, 40, 3, SITES, seed, subtypes=SUBTYPES) for seed in SEEDS]
-    print(f"{'':15}{'count chosen':34}count given")
-    for method in sys.argv[1:] or METHODS:
+    print(f"{'':18}{'count chosen':59}count given")
+    for method in (name for name in METHODS if name.startswith(tuple(sys.argv[1:] or [""]))):
         found = []
         for trial in trials:
             draws = METHODS[method](trial.cohort).astype(float)

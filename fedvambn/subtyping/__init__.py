@@ -24,7 +24,7 @@ from fedvambn_shared.model import Model
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DRAWS = 16
+DRAWS = 12
 MOST_SUBTYPES = 12
 PATIENTS_PER_SUBTYPE = 10  # at least, on average
 
@@ -59,7 +59,7 @@ def embed(model: Model, reading: Reading) -> pd.DataFrame:
 
 
 def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) -> Subtypes:
-    from fedvambn.subtyping.mixture import memberships
+    from fedvambn.subtyping.mixture import memberships, principal
 
     reading = cells_as_patients(reading) if model.expression else reading
     check_seed(seed)
@@ -78,10 +78,11 @@ def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) 
     if model.expression:
         count = count or count_types(codes.means, most, seed)
         shown = per_10000(model.expression, shown)
-    shares = memberships(codes.draws, [count] if count else range(1, most + 1), seed)
+    draws = principal(codes.draws)
+    shares = memberships(draws, [count] if count else range(1, most + 1), seed)
     subtype = shares.argmax(1) + 1
     table = _table(model, reading, codes, {"subtype": subtype, "probability": shares.max(1)})
-    return Subtypes(table, marks(shown, subtype), codes.means, subtype)
+    return Subtypes(table, marks(shown, subtype), draws.mean(0), subtype)
 
 
 def _encode(model: Model, cohort: Cohort, draws: int, seed: int) -> Codes:

@@ -14,17 +14,29 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import BayesianGaussianMixture
+from sklearn.utils.extmath import randomized_svd
 
 from fedvambn_shared.likelihoods import Reals
 
 MOST_DIMENSIONS = 20
-PATIENTS_PER_DIMENSION = 15
-MOST_FITTED = 5000  # patients; the others are only assigned
+PATIENTS_PER_DIMENSION = 25
+MOST_FITTED = 6000  # draws of patients; the others are only assigned
 STARTS = 12
+STARTED_ON = 1500  # patients
 PATIENCE = 2  # larger mixtures that are tried beyond the best so far
-LEAST_APART = 3.0  # standard deviations; nearer centres are slices of one skewed group
+LEAST_APART = 2.6  # standard deviations; nearer centres are slices of one skewed group
+VALLEY = 0.95  # the density between two centres, as a share of that at the lesser
 CHARGE = 2.0  # nats a parameter, twice that of AIC; BIC merges true subtypes
 _BLUR = 0.12  # of a density between two centres, as a share of their distance
+
+
+def principal(draws: Reals) -> Reals:
+    """Draws by patients by the directions in which patients differ most."""
+    dimensions = min(max(draws.shape[1] // PATIENTS_PER_DIMENSION, 2), MOST_DIMENSIONS)
+    if draws.shape[2] > dimensions:
+        means = draws.mean(0)
+        draws = draws @ randomized_svd(means - means.mean(0), dimensions, random_state=0)[2].T
+    return draws.astype(float)
 
 
 def memberships(draws: Reals, counts: Sequence[int], seed: int) -> Reals:
@@ -32,24 +44,22 @@ def memberships(draws: Reals, counts: Sequence[int], seed: int) -> Reals:
 
     Of the rising `counts`, it takes the best penalised likelihood whose subtypes stand apart.
     """
-    patients = draws.shape[1]
-    chosen = np.random.default_rng(seed).permutation(patients)[:MOST_FITTED]
-    dimensions = min(max(len(chosen) // PATIENTS_PER_DIMENSION, 2), MOST_DIMENSIONS)
-    means = draws[:, chosen].mean(0)
-    axes = np.linalg.svd(means - means.mean(0), full_matrices=False)[2][:dimensions].T
-    sample = draws[0, chosen] @ axes
+    draws = principal(draws)
+    chosen = np.random.default_rng(seed).permutation(draws.shape[1])[:MOST_FITTED]
+    sample = draws[: MOST_FITTED // len(chosen), chosen]
     best = _fit(sample, counts[0], seed)
     for size in counts[1:]:
         if size > best.n_components + PATIENCE:
             break
         best = min(best, _fit(sample, size, seed), key=partial(_cost, sample))
-    shares = np.mean([best.predict_proba(draw @ axes) for draw in draws], axis=0)
+    shares = np.mean([best.predict_proba(draw) for draw in draws], axis=0)
     sizes = np.bincount(shares.argmax(1))
     shares = shares[:, np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]]
     return np.asarray(shares / shares.sum(1, keepdims=True))
 
 
 def _fit(sample: Reals, count: int, seed: int) -> BayesianGaussianMixture:
+    """The best of several starts on one draw goes on with all, which evens out their chance."""
     # One covariance for all costs few parameters, and discounts what varies within subtypes.
     mixture = BayesianGaussianMixture(
         n_components=count,
@@ -61,32 +71,33 @@ def _fit(sample: Reals, count: int, seed: int) -> BayesianGaussianMixture:
         max_iter=200,
         n_init=STARTS if count > 1 else 1,
         random_state=seed % 2**32,
+        warm_start=True,
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return mixture.fit(sample)
+        return mixture.fit(sample[0, :STARTED_ON]).fit(np.concatenate(sample))
 
 
-def _stand_apart(sample: Reals, mixture: BayesianGaussianMixture) -> bool:
+def _stand_apart(points: Reals, mixture: BayesianGaussianMixture) -> bool:
     """Whether every two centres are far apart, and their patients thin out between them."""
-    labels, whiten = mixture.predict(sample), mixture.precisions_cholesky_
+    labels, whiten = mixture.predict(points), mixture.precisions_cholesky_
     for a, b in combinations(range(mixture.n_components), 2):
         line = (mixture.means_[b] - mixture.means_[a]) @ whiten
         if line @ line < LEAST_APART**2:
             return False
-        along = (
-            (sample[np.isin(labels, (a, b))] - mixture.means_[a]) @ whiten @ line / (line @ line)
-        )
+        own = points[np.isin(labels, (a, b))]
+        along = (own - mixture.means_[a]) @ whiten @ line / (line @ line)
         density = np.exp(-(((along[:, None] - np.linspace(0, 1, 11)) / _BLUR) ** 2) / 2).sum(0)
-        if density[3:8].min() >= min(density[:3].max(), density[8:].max()):
+        if density[3:8].min() >= VALLEY * min(density[:3].max(), density[8:].max()):
             return False
     return True
 
 
 def _cost(sample: Reals, mixture: BayesianGaussianMixture) -> float:
-    if not _stand_apart(sample, mixture):
+    points = np.concatenate(sample)
+    if not _stand_apart(points, mixture):
         return np.inf
     # The mixture's own score is a variational bound, which does not compare across sizes.
     spread = multivariate_normal(cov=mixture.covariances_, allow_singular=True)
-    joint = np.array([spread.logpdf(sample - mean) for mean in mixture.means_])
-    fit = logsumexp(joint, 0, b=mixture.weights_[:, None]).sum()
-    return float(CHARGE * mixture.n_components * (sample.shape[1] + 1) - fit)
+    joint = np.array([spread.logpdf(points - mean) for mean in mixture.means_])
+    fit = logsumexp(joint, 0, b=mixture.weights_[:, None]).sum() / len(sample)
+    return float(CHARGE * mixture.n_components * (points.shape[1] + 1) - fit)

@@ -17,6 +17,7 @@ from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.course import Course
 from fedvambn_shared.model.generator import Decoder, Generator
 
+MOST_DRAWN = 100_000_000  # values; a very large table gets fewer draws
 _PICKS = ndtri((np.arange(200) + 0.5) / 200)
 
 
@@ -24,7 +25,9 @@ _PICKS = ndtri((np.arange(200) + 0.5) / 200)
 class Codes:
     names: list[str]
     means: Reals  # patients by codes
-    draws: Reals  # draws from the posterior, by patients by codes
+    # Draws by patients by the whole code, which has the decoders' noise beside the latents. A
+    # module's few latents can miss a pattern that parts its patients.
+    draws: Reals
 
 
 def encode(
@@ -46,19 +49,21 @@ def encode(
         parts = [(scores[..., asked] - centre[asked]) @ weights.T for asked, weights in maps]
         return np.concatenate([scores[..., :0], *parts], -1)
 
-    means, drawn = np.empty((len(cohort), len(names))), np.empty((draws, len(cohort), len(names)))
+    whole = [q for asked, _ in maps for q in asked]
+    draws = min(draws, max(MOST_DRAWN // max(len(cohort) * len(whole), 1), 2))
+    means, drawn = np.empty((len(cohort), len(names))), np.empty((draws, len(cohort), len(whole)))
     if course is not None:
         for patient, timeline in enumerate(timelines(course, cohort)):
             means[patient] = project(timeline.means().mean(0))
             if draws:
-                drawn[:, patient] = project(timeline.scores(draws, rng).mean(1))
+                drawn[:, patient] = timeline.scores(draws, rng).mean(1)[:, whole]
         return Codes(names, means, drawn)
     done = 0
     for part, posterior in condition(generator, cohort):
         these = slice(done, done := done + len(part))
         means[these] = project(posterior.codes())
         if draws:
-            drawn[:, these] = project(posterior.scores(rng, draws).T)
+            drawn[:, these] = posterior.scores(rng, draws)[whole].T
     return Codes(names, means, drawn)
 
 

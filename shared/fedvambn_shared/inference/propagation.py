@@ -37,8 +37,8 @@ class Propagation:
         self._prior = np.where(known, covariance.diagonal()[asked], 1.0)
         # Each score's mean and variance given all intervals but its own.
         self._others, self._doubt = np.zeros(asked.shape), self._prior.copy()
-        self.noise, self.weight = np.ones((2, *asked.shape))
-        self.readings, self.pull = np.zeros((2, *asked.shape))
+        self.noise, self.weight = np.ones(asked.shape), np.ones(asked.shape)
+        self.readings, self.pull = np.zeros(asked.shape), np.zeros(asked.shape)
         self._own = [(case, slice(count)) for case, count in enumerate(known.sum(1).tolist())]
         self.whiten: list[Array] = [np.empty(0)] * len(asked)
         moving = np.arange(len(asked))
