@@ -93,6 +93,8 @@ def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
 
 def new_folder(path: Path) -> None:
     """For keys, so only its owner may enter. An empty one, such as a mounted volume, will do."""
+    if path.is_file():
+        raise FedvambnError(f"{path} is a file. Name a new folder.")
     path.mkdir(parents=True, exist_ok=True)
     if any(entry.name != "lost+found" for entry in path.iterdir()):
         raise FedvambnError(f"{path} is not empty, and keys are never replaced. Name a new folder.")

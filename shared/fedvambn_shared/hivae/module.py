@@ -71,7 +71,7 @@ class HiVae(nn.Module):
         floor = 1e-4 * (high - low) + 1e-7  # one odd answer cannot dominate
         fit = (torch.add(floor, mass, alpha=0.5).log() * seen).sum(0)
         stray = (((mean - prior_mean) ** 2 + width**2 - 1) / 2 - log_spread).sum(0)
-        loss = (log_q.exp() * (log_q - log_p + stray - fit)).sum(0)
+        loss: Tensor = (log_q.exp() * (log_q - log_p + stray - fit)).sum(0)
         return (loss * answers[1].amax(0)).sum(0)
 
     def patient_gradients(self, answers: Tensor, noise: Tensor) -> Tensor:

@@ -120,7 +120,7 @@ class Posterior:
         """Patients by cells, for one of the study's columns. Meant for patients who lack it."""
         field = self.latent.layout.column_fields[column]
         cases = np.arange(len(self._arms)) if among is None else np.flatnonzero(among[self._owners])
-        these = np.ix_(cases, self.latent.questions.of_field[field])
+        these = cases[:, None], np.array(self.latent.questions.of_field[field], np.intp)
         found = self.latent.shares(field, self._means[these], self._variances[these])
         if len(self) == len(self._arms):
             return found

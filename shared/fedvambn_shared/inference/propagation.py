@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import get_lapack_funcs
 
+from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.intervals import moments
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.network import Array
@@ -26,7 +27,8 @@ class Propagation:
     """Arrays are cases by their bounded questions, `asked`. Where not `known`, they only pad.
 
     Scores have mean zero and `covariance`. `pull` is what the covariance multiplies to give their
-    posterior mean. `whiten` is each case's inverse Cholesky factor of its readings' covariance.
+    posterior mean. `whiten` is each case's inverse Cholesky factor of its readings' covariance,
+    and `weight` the diagonal of that covariance's inverse.
     """
 
     def __init__(
@@ -48,13 +50,10 @@ class Propagation:
 
     def log_probability(self) -> Reals:
         """For each case, that of lying within all of its intervals."""
-        alone = (
-            self._within(slice(None))[0] + (self.pull**2 / self.weight - np.log(self.weight)) / 2
-        )
-        fits = ((alone - self.pull * self.readings / 2) * self._known).sum(1)
-        return np.asarray(
-            fits + [np.log(each.diagonal(), dtype=float).sum() for each in self.whiten]
-        )
+        alone = self._within(slice(None))[0] - np.log(self.weight) / 2
+        fits = alone + self.pull * (self.pull / self.weight - self.readings) / 2
+        volumes = [np.log(each.diagonal(), dtype=float).sum() for each in self.whiten]
+        return np.asarray((fits * self._known).sum(1) + volumes)
 
     def solve(self, values: Reals) -> Reals:
         """Cases by questions by columns, times the inverse of the readings' covariance."""
@@ -65,17 +64,14 @@ class Propagation:
 
     def variances(self) -> Reals:
         """Cases by all questions, bounded or not."""
-        prior = self._covariance.diagonal()
-        found, bounded = np.tile(prior.astype(float), (len(self._own), 1)), self.bounded_variances()
+        prior, bounded = self._covariance.diagonal(), 1 / (1 / self._doubt + 1 / self.noise)
+        found = np.tile(prior.astype(float), (len(self._own), 1))
         for variances, own, whiten in zip(found, self._own, self.whiten, strict=True):
             asked, free = self._asked[own], np.ones(len(prior), bool)
             free[asked], variances[asked] = False, bounded[own]
             told = whiten @ self._covariance.take(asked, 0).compress(free, 1)
             variances[free] -= np.einsum("ij,ij->j", told, told)
         return np.asarray(found.clip(1e-12))
-
-    def bounded_variances(self) -> Reals:
-        return 1 / (1 / self._doubt + 1 / self.noise)
 
     def _sweep(self, cases: Array, sweep: int) -> Array:
         """Moves these cases' readings, and returns those that have not settled."""
@@ -95,20 +91,24 @@ class Propagation:
         self.noise[cases] = 1 / precision
         readings = (mean + (mean - others) / (doubt * precision)) * known
         self.readings[cases[moving]] = readings[moving]
-
         for case in cases[renewed]:
-            own = self._own[case]
-            self.whiten[case] = whiten = whitener(
-                self._covariance, self._asked[own], self.noise[own]
-            )
-            self.weight[own] = np.einsum("ij,ij->j", whiten, whiten)
-        for case in (cases := cases[moving]):
+            self._factor(case)
+        self._listen(cases[moving])
+        return np.asarray(cases[moving])
+
+    def _factor(self, case: int) -> None:
+        own = self._own[case]
+        self.whiten[case] = whiten = whitener(self._covariance, self._asked[own], self.noise[own])
+        self.weight[own] = np.einsum("ij,ij->j", whiten, whiten)
+
+    def _listen(self, cases: Array) -> None:
+        """Works out what each score's fellow readings say of it."""
+        for case in cases:
             own, whiten = self._own[case], self.whiten[case]
             self.pull[own] = whiten @ self.readings[own].astype(np.float32) @ whiten
         self._others[cases] = self.readings[cases] - self.pull[cases] / self.weight[cases]
         doubt = (1 / self.weight[cases] - self.noise[cases]).clip(1e-6)
         self._doubt[cases] = np.where(self._known[cases], doubt, 1)
-        return cases
 
     def _within(self, cases: Array | slice) -> tuple[Reals, Reals, Reals]:
         centre, variance = self._others[cases], self._doubt[cases]
@@ -125,6 +125,11 @@ def whitener(covariance: Array, asked: Array, noise: Reals | float) -> Array:
     if not len(asked):
         return matrix
     matrix.flat[:: len(asked) + 1] += noise
+    root, failed = get_lapack_funcs("potrf", (matrix,))(matrix.T, overwrite_a=True)
+    if failed:
+        raise FedvambnError(
+            "Some of this model's variables dictate each other so strictly that it can only be "
+            "sampled as it is. Get one that `fedvambn fit` wrote."
+        )
     # NumPy has no triangular inverse, and its general one takes several times as long.
-    factor, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
-    return np.asarray(invert(factor(matrix.T, overwrite_a=True)[0], overwrite_c=True)[0].T)
+    return np.asarray(get_lapack_funcs("trtri", (root,))(root, overwrite_c=True)[0].T)
