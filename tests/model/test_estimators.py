@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import ks_2samp, multivariate_normal, norm
 
 from fedvambn_server.estimation.allocation import precisions
 from fedvambn_server.estimation.density import Readings, estimate_shares, first_guess, waves
@@ -17,13 +17,14 @@ from fedvambn_server.estimation.ranks import Ranks, contrasts, hermite
 from fedvambn_server.estimation.releases import Release
 from fedvambn_server.estimation.shrinkage import shrink_matrix
 from fedvambn_server.estimation.terms import Terms
+from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import likelihood_of
 from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.simulation import simulate
 from fedvambn_shared.statistics import Sums
 from fedvambn_shared.statistics.lookups import Lookups, Matrix
-from fedvambn_shared.study import Variable
+from fedvambn_shared.study import Variable, parse_study
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +142,21 @@ def test_exact_readings_give_back_a_density_with_two_humps_and_a_pile():
     piles = np.eye(1, 201)[0] * 0.2
     (found,) = estimate_shares(likelihood, readings, first_guess(likelihood), piles, 1e5)
     assert np.abs(np.cumsum(found - truth)).max() < 0.003
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_values_in_a_corner_of_a_generous_range_are_found(imitate, seed):
+    """Data and samples are seeded. Without noise, the distances are about 0.01."""
+    rng, n = np.random.default_rng(seed), 1000
+    values = {
+        "zeros": 25 * rng.lognormal(size=n) * (rng.random(n) > 0.25),
+        "skewed": 30 * rng.gamma(1.5, size=n),
+        "usual": np.where(rng.random(n) < 0.7, 40, np.abs(rng.normal(40, 15, n))),
+    }
+    ranges = {"zeros": [0, 5000], "skewed": [-3000, 3000], "usual": [0, 1000]}
+    variables = {name: {"type": "real", "range": ranges[name], "decimals": 0} for name in values}
+    module = {"role": "baseline", "variables": variables}
+    study = parse_study({"name": "wide", "patient": "id", "modules": {"all": module}})
+    real = Cohort(study, np.column_stack(list(values.values())).round(), np.zeros((n, 0), bool))
+    distances = ks_2samp(real.values, imitate(real, None, seed=seed).values, method="asymp")[0]
+    assert distances.max() < 0.06

@@ -15,6 +15,9 @@ from scipy.special import ndtri, softmax
 from fedvambn_server.estimation.families import nearest_member
 from fedvambn_shared.likelihoods import Family, Likelihood, Number, Reals
 
+MOST_STEPS = 30
+ZOOM = 3.0  # the most by which the prior narrows at a time
+
 
 @dataclass(frozen=True)
 class Readings:
@@ -83,8 +86,8 @@ def estimate_shares(
             *_tilts(visits, np.eye(likelihood.size), (0.3, 0.1, 0.8, 3.0)),
         ]
         return _posterior_mode(np.zeros(likelihood.size), parts, readings)
+    centre, spread = _centre_and_spread(likelihood, guess, piles)
     for _ in range(4):
-        centre, spread = _centre_and_spread(likelihood, guess, piles)
         base, parts = _number_prior(likelihood, centre, spread, guess, piles, patients, visits)
         shares = _posterior_mode(base, parts, readings)
         guess = shares.mean(0)
@@ -92,6 +95,7 @@ def estimate_shares(
         moved, now = _centre_and_spread(likelihood, guess, piles)
         if abs(moved - centre) < 0.3 * now and abs(np.log(now / spread)) < 0.25:
             break
+        centre, spread = moved, max(now, spread / ZOOM)
     return shares
 
 
@@ -170,10 +174,17 @@ def _posterior_mode(base: Reals, parts: list[_Part], readings: Readings) -> Real
     size = (tables**2 @ start - (tables @ start) ** 2 + 1e-3 * np.ptp(tables, axis=1) ** 2) * (
         np.abs(weights).sum(1) ** 2
     )
-    choice = [0] * len(parts)
+    choice, level = [0] * len(parts), 0
+    thetas: list[Reals] = [np.zeros(1)] * len(parts)  # times their strengths
+
+    def cost(change: Reals, thetas: list[Reals]) -> float:
+        miss = readings.values - (weights * (tables @ softmax(base + change, axis=1).T)).sum(1)
+        prior = sum((t**2).sum() / (s + 1e-12) for t, s in zip(thetas, strengths, strict=True))
+        return float(miss**2 @ (1 / variances) + prior)
+
     # Readings are trusted by degrees, since exact ones would make the first steps overshoot.
-    for step in range(30):
-        slack = max(0.15 * 0.45**step, 3e-4) ** 2 * size
+    for step in range(MOST_STEPS):
+        slack = max(0.15 * 0.45**level, 3e-4) ** 2 * size
         variances = readings.variances + slack
         shares = softmax(base + change, axis=1)
         means = tables @ shares.T
@@ -181,18 +192,22 @@ def _posterior_mode(base: Reals, parts: list[_Part], readings: Readings) -> Real
         target = readings.values - (weights * means).sum(1) + (slopes * change).sum((1, 2))
         designs = [part.design(slopes) for part in parts]
         grams = [design @ design.T for design in designs]
-        if step in (2, 4, 7):
+        if step in (2, 4, 7, 12):
             choice = _likeliest(parts, choice, grams, variances, target)
         strengths = [part.strengths[c] ** 2 for part, c in zip(parts, choice, strict=True)]
         dual = cho_solve(_factor(grams, strengths, variances), target, check_finite=False)
-        effects = [
-            p.effect(dual @ d) * s for p, d, s in zip(parts, designs, strengths, strict=True)
-        ]
-        move = np.sum(effects, axis=0) - change
-        move -= (move * shares).sum(1, keepdims=True)
+        wanted = [dual @ design * s for design, s in zip(designs, strengths, strict=True)]
+        move = np.sum([p.effect(t) for p, t in zip(parts, wanted, strict=True)], axis=0) - change
         moved = np.abs(softmax(base + change + move, axis=1) - shares).sum(1).max() / 2
-        change += move / max(1, moved / 0.25) / (1 if step < 12 else 2)
-        if step >= 4 and moved < 0.004 and (step >= 8 or (slack < readings.variances / 4).all()):
+        # Shares are exponentials, so a whole step can land far off, where no slope leads back.
+        now = cost(change, thetas)
+        for pace in 0.5 ** np.arange(12) / max(1, moved / 0.25):
+            trial = [t + pace * (w - t) for t, w in zip(thetas, wanted, strict=True)]
+            if cost(change + pace * move, trial) < now:
+                change, thetas = change + pace * move, trial
+                break
+        level += pace > 0.2
+        if step >= 4 and moved < 0.004 and (level > 8 or (slack < readings.variances / 4).all()):
             break
     return np.asarray(softmax(base + change, axis=1))
 

@@ -56,7 +56,7 @@ def value_probes(likelihood: Likelihood, shares: Reals, reach: Reals) -> Probes:
     """Probes of the distribution pooled over visits, and of how the visits differ from it."""
     tables, importance, variance, counted = _functions(likelihood, shares)
     tables = tables - (tables @ shares)[:, None]
-    cost = tables**2 @ shares + RARE * (np.ptp(tables, axis=1) <= 1.0001)
+    cost = np.maximum(tables**2 @ shares, 1e-4) + RARE * (np.ptp(tables, axis=1) <= 1.0001)
     reach = np.maximum(reach, 0.02)
     both = np.minimum.outer(reach, reach) * (PERSISTENCE + (1 - PERSISTENCE) * np.eye(len(reach)))
     parts = []

@@ -125,11 +125,12 @@ def whitener(covariance: Array, asked: Array, noise: Reals | float) -> Array:
     if not len(asked):
         return matrix
     matrix.flat[:: len(asked) + 1] += noise
-    root, failed = get_lapack_funcs("potrf", (matrix,))(matrix.T, overwrite_a=True)
+    factor, invert = get_lapack_funcs(["potrf", "trtri"], (matrix,))  # type: ignore[misc]
+    root, failed = factor(matrix.T, overwrite_a=True)
     if failed:
         raise FedvambnError(
             "Some of this model's variables dictate each other so strictly that it can only be "
             "sampled as it is. Get one that `fedvambn fit` wrote."
         )
     # NumPy has no triangular inverse, and its general one takes several times as long.
-    return np.asarray(get_lapack_funcs("trtri", (root,))(root, overwrite_c=True)[0].T)
+    return np.asarray(invert(root, overwrite_c=True)[0].T)
