@@ -240,12 +240,16 @@ class Model:
         return log_likelihood(self.fitted, data, notify, **options)
 
     def edge_strengths(
-        self, searches: int = 1000, seed: int = 0, progress: Progress = lambda stage, done: None
+        self,
+        searches: int | None = None,
+        seed: int = 0,
+        progress: Progress = lambda stage, done: None,
     ) -> pd.DataFrame:
         """The model's edges, and all others that a bootstrap search found, the strongest first.
 
         `strength` is the share of the searches that join the two nodes, and `direction` the share
-        of those that point from `source` to `target`.
+        of those that point from `source` to `target`. There are 1,000 searches, or fewer for a
+        large model; `attrs["searches"]` says how many.
         """
         from fedvambn.questions.graphs import edge_strengths
 
@@ -255,14 +259,17 @@ class Model:
         self,
         format: str,
         path: Path | str,
-        searches: int = 1000,
+        searches: int | None = None,
         seed: int = 0,
         progress: Progress = lambda stage, done: None,
-    ) -> None:
-        """Write the graph as "graphml", "cytoscape", "dot", "bnlearn" or "pgmpy"."""
+    ) -> int:
+        """Write the graph as "graphml", "cytoscape", "dot", "bnlearn" or "pgmpy".
+
+        Returns the number of searches behind its strengths.
+        """
         from fedvambn.questions.graphs import export
 
-        export(self.fitted, format, Path(path), searches, seed, progress)
+        return export(self.fitted, format, Path(path), searches, seed, progress)
 
     def to_pgmpy(self) -> Any:
         """The graph as a `pgmpy.base.DAG`."""

@@ -178,7 +178,9 @@ def export(
     model: options.ModelFile,
     form: Annotated[str, Option("--format", help="graphml, cytoscape, dot, bnlearn or pgmpy.")],
     out: Annotated[Path, Option(help="Where to write the graph.")],
-    searches: Annotated[int, Option(help="Bootstrap searches for the edges' strengths.")] = 1000,
+    searches: Annotated[
+        int | None, Option(help="Behind the edge strengths. By default 5 to 1,000, by size.")
+    ] = None,
     seed: Annotated[int, Option(help="Of the bootstrap.")] = 0,
     as_json: options.AsJson = False,
 ) -> None:
@@ -188,9 +190,18 @@ def export(
     protect_inputs(out, [model])
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
-        loaded.export(form, out, searches, seed, progress)
+        made = loaded.export(form, out, searches, seed, progress)
     edges = len(loaded.fitted.edges)
     if as_json:
-        show_json({"out": str(out), "format": form, "edges": edges, "private": loaded.private})
+        show_json(
+            {
+                "out": str(out),
+                "format": form,
+                "edges": edges,
+                "searches": made,
+                "private": loaded.private,
+            }
+        )
     else:
-        show(f"Wrote {edges:,} edges to {out}. {loaded.promise()}")
+        strengths = f", with strengths from {made:,} searches" if made else ""
+        show(f"Wrote {edges:,} edges to {out}{strengths}. {loaded.promise()}")

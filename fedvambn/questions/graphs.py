@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedvambn.questions import Progress, check_count, check_seed, unused
 from fedvambn_server.uncertainty.replica import replica_of
-from fedvambn_server.uncertainty.strengths import edge_shares
+from fedvambn_server.uncertainty.strengths import edge_shares, usual_searches
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.model import Model
@@ -20,26 +20,31 @@ from fedvambn_shared.spelling import quoted, suggestion
 MOST_SEARCHES = 100_000
 
 
-def edge_strengths(model: Model, searches: int, seed: int, progress: Progress) -> pd.DataFrame:
-    check_count("searches", searches, MOST_SEARCHES)
+def _counted(model: Model, searches: int | None, least: int) -> int:
+    searches = usual_searches(model) if searches is None else searches
+    check_count("searches", searches, MOST_SEARCHES, least)
+    return searches
+
+
+def edge_strengths(
+    model: Model, searches: int | None, seed: int, progress: Progress
+) -> pd.DataFrame:
+    searches = _counted(model, searches, least=1)
     check_seed(seed)
-    shares, own, rows = (
-        edge_shares(replica_of(model), searches, seed, progress),
-        set(model.edges),
-        [],
-    )
+    shares = edge_shares(replica_of(model), searches, seed, progress)
+    own, rows = set(model.edges), []
     found = (e for e in sorted(shares) if (shares[e], e) > (shares.get(e[::-1], 0), e[::-1]))
     for edge in [*model.edges, *(e for e in found if not {e, e[::-1]} & own)]:
         either = shares.get(edge, 0.0) + shares.get(edge[::-1], 0.0)
         direction = shares.get(edge, 0.0) / either if either else 0.5
         rows.append((*edge, min(either, 1.0), direction, edge in own))
     table = pd.DataFrame(rows, columns=["source", "target", "strength", "direction", "in_model"])
+    table.attrs["searches"] = searches
     return table.sort_values("strength", ascending=False, kind="stable", ignore_index=True)
 
 
 def graph_of(model: Model, searches: int, seed: int, progress: Progress) -> "nx.DiGraph[str]":
     """With no searches, the edges have no strengths."""
-    check_count("searches", searches, MOST_SEARCHES, least=0)
     study, questions = model.study, model.generator.questions
     graph: nx.DiGraph[str] = nx.DiGraph(name=study.name, private=model.privacy.epsilon is not None)
     for node in model.generator.network.nodes:
@@ -61,13 +66,16 @@ def graph_of(model: Model, searches: int, seed: int, progress: Progress) -> "nx.
 
 
 def export(
-    model: Model, form: str, path: Path, searches: int, seed: int, progress: Progress
-) -> None:
+    model: Model, form: str, path: Path, searches: int | None, seed: int, progress: Progress
+) -> int:
+    """Returns the number of searches behind the strengths."""
     if form not in WRITERS:
         raise FedvambnError(f"--format: {quoted(form)} is unknown. {suggestion(form, WRITERS)}")
+    searches = 0 if form == "bnlearn" else _counted(model, searches, least=0)
     with atomic_path(path) as part:
-        graph = graph_of(model, 0 if form == "bnlearn" else searches, seed, progress)
+        graph = graph_of(model, searches, seed, progress)
         part.write_text(WRITERS[form](graph) + "\n", encoding="utf-8")
+    return searches
 
 
 def to_pgmpy(model: Model) -> Any:

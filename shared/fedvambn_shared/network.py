@@ -48,14 +48,17 @@ class DiscreteNode:
 
 @dataclass(frozen=True, eq=False)
 class GaussianNode:
-    """intercept + slopes @ (the Gaussian parents, joined in order) + root @ standard normals."""
+    """intercept + slopes @ (the Gaussian parents, joined in order) + root @ standard normals.
+
+    Discrete parents choose the intercept. A private study cannot pay for slopes that differ too.
+    """
 
     name: str
     discrete_parents: tuple[str, ...]
     gaussian_parents: tuple[str, ...]
     intercept: Array  # [configurations, size]
-    slopes: Array  # [configurations or 1, size, total size of the Gaussian parents]
-    root: Array  # [configurations or 1, size, size]
+    slopes: Array  # [size, total size of the Gaussian parents]
+    root: Array  # [size, size]
 
     KIND: ClassVar = "gaussian"
     LINKS: ClassVar = ("discrete_parents", "gaussian_parents")
@@ -75,13 +78,13 @@ class GaussianNode:
         """One vector per patient, from exactly `size` normal draws each."""
         # Patients run along the last axis here, which makes joining the parents a plain copy.
         noise = rng.standard_normal((self.size, len(configuration)), dtype=np.float32)
-        value = _multiply(self.root, noise, configuration)
+        value = np.dot(self.root.astype(np.float32), noise)
         if self.gaussian_parents:
             inputs = np.concatenate([values[parent].T for parent in self.gaussian_parents])
-            value += _multiply(self.slopes, inputs, configuration)
+            value += np.dot(self.slopes.astype(np.float32), inputs)
         intercept = self.intercept.T.astype(np.float32)
         value += intercept.take(configuration, axis=1) if self.discrete_parents else intercept
-        return value.T
+        return np.asarray(value.T)
 
 
 Node = DiscreteNode | GaussianNode
@@ -163,22 +166,6 @@ class Network:
             raise ValueError(f"The network is incomplete or malformed: {error!r}.") from error
 
 
-def _multiply(matrices: Array, columns: Array, configuration: Array) -> Array:
-    """Each patient's column times the matrix of their configuration, or the only matrix."""
-    matrices = matrices.astype(np.float32)
-    if len(matrices) == 1:
-        return np.asarray(np.dot(matrices[0], columns))
-    product = np.empty((matrices.shape[1], len(configuration)), np.float32)
-    # NumPy sorts narrow integers by radix, in linear time.
-    order = np.argsort(configuration.astype(np.min_scalar_type(len(matrices))), kind="stable")
-    counts = np.bincount(configuration)
-    ends = np.cumsum(counts)
-    for seen in np.flatnonzero(counts):
-        patients = order[ends[seen] - counts[seen] : ends[seen]]
-        product[:, patients] = np.dot(matrices[seen], columns.take(patients, axis=1))
-    return product
-
-
 def _problem(node: Node, levels: Mapping[str, int], sizes: Mapping[str, int]) -> str | None:
     """What is wrong with a node, given the discrete and Gaussian nodes before it."""
     for field in node.ARRAYS:
@@ -204,8 +191,6 @@ def _problem(node: Node, levels: Mapping[str, int], sizes: Mapping[str, int]) ->
     inputs = sum(sizes[parent] for parent in node.gaussian_parents)
     for field, width in (("slopes", inputs), ("root", node.size)):
         shape = getattr(node, field).shape
-        if shape not in ((1, node.size, width), (configurations, node.size, width)):
-            return (
-                f"its {field} has shape {shape}, not (1 or {configurations}, {node.size}, {width})"
-            )
+        if shape != (node.size, width):
+            return f"its {field} has shape {shape}, not {node.size, width}"
     return None

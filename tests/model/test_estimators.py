@@ -144,19 +144,23 @@ def test_exact_readings_give_back_a_density_with_two_humps_and_a_pile():
     assert np.abs(np.cumsum(found - truth)).max() < 0.003
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_values_in_a_corner_of_a_generous_range_are_found(imitate, seed):
+def test_piles_in_mid_range_and_values_in_a_corner_are_found(imitate):
     """Data and samples are seeded. Without noise, the distances are about 0.01."""
-    rng, n = np.random.default_rng(seed), 1000
-    values = {
-        "zeros": 25 * rng.lognormal(size=n) * (rng.random(n) > 0.25),
-        "skewed": 30 * rng.gamma(1.5, size=n),
-        "usual": np.where(rng.random(n) < 0.7, 40, np.abs(rng.normal(40, 15, n))),
+    rng, n = np.random.default_rng(0), 2000
+    columns = [
+        *(
+            (np.where(rng.random(n) < share, 40, rng.normal(40, 12, n)), [-20, top])
+            for share, top in ((0.5, 450), (0.7, 700), (0.85, 900), (0.6, 1000))
+        ),
+        *((25 * rng.lognormal(size=n) * (rng.random(n) > 0.25), [0, top]) for top in (3500, 9000)),
+        *((30 * rng.gamma(shape, size=n), [-3400, 3400]) for shape in (0.6, 1.5)),
+    ]
+    variables = {
+        f"x{at}": {"type": "real", "range": ends, "decimals": 0}
+        for at, (_, ends) in enumerate(columns)
     }
-    ranges = {"zeros": [0, 5000], "skewed": [-3000, 3000], "usual": [0, 1000]}
-    variables = {name: {"type": "real", "range": ranges[name], "decimals": 0} for name in values}
     module = {"role": "baseline", "variables": variables}
     study = parse_study({"name": "wide", "patient": "id", "modules": {"all": module}})
-    real = Cohort(study, np.column_stack(list(values.values())).round(), np.zeros((n, 0), bool))
-    distances = ks_2samp(real.values, imitate(real, None, seed=seed).values, method="asymp")[0]
+    real = Cohort(study, np.column_stack([x.round() for x, _ in columns]), np.zeros((n, 0), bool))
+    distances = ks_2samp(real.values, imitate(real, None).values, method="asymp")[0]
     assert distances.max() < 0.06

@@ -16,11 +16,9 @@ def four_nodes():
     normal = np.random.default_rng(0).normal
     a = DiscreteNode("a", (), np.array([[0.3, 0.7]]))
     b = DiscreteNode("b", ("a",), np.array([[0.2, 0.5, 0.3], [0.6, 0.4, 0.0]]))
-    x = GaussianNode(
-        "x", ("a",), (), normal(size=(2, 2)), np.zeros((1, 2, 0)), normal(size=(1, 2, 2))
-    )
+    x = GaussianNode("x", ("a",), (), normal(size=(2, 2)), np.zeros((2, 0)), normal(size=(2, 2)))
     y = GaussianNode(
-        "y", ("a", "b"), ("x",), normal(size=(6, 3)), normal(size=(6, 3, 2)), normal(size=(6, 3, 3))
+        "y", ("a", "b"), ("x",), normal(size=(6, 3)), normal(size=(3, 2)), normal(size=(3, 3))
     )
     return a, b, x, y
 
@@ -38,8 +36,8 @@ def test_draws_match_the_exact_moments():
         assert abs(len(values) - n * share) <= 6 * np.sqrt(n * share * (1 - share))
         if not share:
             continue
-        mean = np.r_[x.intercept[i], y.intercept[k] + y.slopes[k] @ x.intercept[i]]
-        root = np.block([[x.root[0], np.zeros((2, 3))], [y.slopes[k] @ x.root[0], y.root[k]]])
+        mean = np.r_[x.intercept[i], y.intercept[k] + y.slopes @ x.intercept[i]]
+        root = np.block([[x.root, np.zeros((2, 3))], [y.slopes @ x.root, y.root]])
         white = np.linalg.solve(root, (values - mean).T)
         assert np.abs(white.mean(axis=1)).max() < 6 / np.sqrt(len(values))
         errors = (white @ white.T / len(values) - np.eye(5)) / np.sqrt(1 + np.eye(5))
@@ -77,11 +75,11 @@ def test_a_stored_network_draws_the_same_patients(n):
         (1, {"name": "a"}, "repeated"),
         (1, {"parents": ()}, "shape"),
         (2, {"intercept": np.full((2, 2), np.nan)}, "finite"),
-        (2, {"root": np.full((1, 2, 2), 1e300)}, "finite"),
+        (2, {"root": np.full((2, 2), 1e300)}, "finite"),
         (3, {"discrete_parents": ("a", "a")}, "twice"),
         (3, {"gaussian_parents": ("y",)}, "earlier Gaussian"),
-        (3, {"slopes": np.zeros((2, 3, 2))}, "shape"),
-        (3, {"root": np.zeros((6, 3, 2))}, "shape"),
+        (3, {"slopes": np.zeros((2, 3))}, "shape"),
+        (3, {"root": np.zeros((3, 2))}, "shape"),
     ],
 )
 def test_an_invalid_node_is_refused(position, change, message):

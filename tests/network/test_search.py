@@ -14,15 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
-from fedvambn_server.search import (
-    Bic,
-    Discrete,
-    Gaussian,
-    Statistics,
-    fit_network,
-    learn_network,
-    tabu_search,
-)
+from fedvambn_server.search import Bic, Discrete, Gaussian, Statistics, tabu_search
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32 - 1)
@@ -143,9 +135,9 @@ def vector_statistics(rows, shared):
     nodes = [*flat.nodes[:2], *(Gaussian(name, len(VECTORS[name])) for name in "uvwx")]
     common = nodes, flat.configurations, flat.counts, flat.sums
     if not shared:
-        return Statistics(*common, flat.products, origin=flat.origin)
+        return Statistics(*common, flat.products)
     within = flat.products.sum(axis=0) - flat.sums.T @ (flat.sums / flat.counts[:, None])
-    return Statistics(*common, covariance=within / len(rows), origin=flat.origin)
+    return Statistics(*common, covariance=within / len(rows))
 
 
 @seeded
@@ -193,7 +185,7 @@ def test_the_published_network_is_found():
     found = tabu_search(score)
     # Every edge of this network is compelled, so its equivalence class holds only itself.
     truth = set(pd.read_csv(folder / "arcs.csv").itertuples(index=False, name=None))
-    assert edges_of(found) == truth == set(learn_network(rows).edges)
+    assert edges_of(found) == truth
     assert score.total(found) == pytest.approx(-20291.322, abs=1e-3)
     assert score.total({}) == pytest.approx(-60733.612, abs=1e-3)
 
@@ -216,15 +208,14 @@ def test_detours_mend_graphs_that_tabu_steps_leave_stuck():
 
 @seeded
 @given(seeds, st.integers(1, 20))
-def test_a_singular_covariance_is_searched_and_fitted(seed, rank):
+def test_a_singular_covariance_is_searched(seed, rank):
     rng = np.random.default_rng(seed)
     nodes = [Gaussian(f"n{size}", size) for size in range(1, 7)]
     root = rng.normal(size=(21, rank))
     one_cell = np.zeros((1, 0), int), np.array([500.0]), np.zeros((1, 21))
     statistics = Statistics(nodes, *one_cell, covariance=root @ root.T)
-    drawn = fit_network(statistics, tabu_search(Bic(statistics))).sample(50, rng)
-    values = np.hstack([drawn[node.name] for node in nodes]).T
-    assert root @ np.linalg.lstsq(root, values)[0] == pytest.approx(values, abs=0.01)
+    score = Bic(statistics)
+    assert math.isfinite(found := score.total(tabu_search(score))) and found > score.total({})
 
 
 @seeded
@@ -274,34 +265,8 @@ def test_constant_repeated_and_far_off_columns_do_no_harm():
     assert Bic(Statistics.from_rows(rows.assign(b=rows.b + 1e9))).family("c", "ab") == (
         pytest.approx(plain)
     )
-    network = learn_network(rows.assign(copy=rows.b, flat=3.0, one="only"))
-    drawn = network.sample(100, np.random.default_rng(0))
-    assert drawn["copy"] == pytest.approx(drawn["b"], abs=1e-4)
-    assert drawn["flat"] == pytest.approx(3, abs=1e-4)
-
-
-@pytest.mark.parametrize("shared", [False, True])
-def test_fitted_parameters_are_those_of_least_squares(shared):
-    rows = make_rows("ddgggggggg", 2, n=900)
-    rows = rows[(rows.a > 0) | (rows.b > 0)]
-    network = fit_network(vector_statistics(rows, shared), {"b": "a", "u": "bawv"})
-    nodes = {node.name: node for node in network.nodes}
-    assert nodes["b"].table == pytest.approx(pd.crosstab(rows.a, rows.b, normalize="index").values)
-    codes = (rows.b * rows.a.nunique() + rows.a).to_numpy()
-    x, y = rows[list("fghe")].to_numpy(), rows[list("cd")].to_numpy()
-    node = nodes["u"]
-    for code in range(len(node.intercept)):
-        # Configuration 0 has no patients, and takes its parameters from everyone's regression.
-        used = (codes == code) | shared | (code == 0)
-        others = np.setdiff1d(codes, code) if shared and code else []
-        design = np.c_[np.ones(len(x)), x, codes[:, None] == others][used]
-        beta = np.linalg.lstsq(design, y[used])[0]
-        errors = y[used] - design @ beta
-        assert node.intercept[code] == pytest.approx(beta[0])
-        if code or not shared:
-            slopes, root = node.slopes[0 if shared else code], node.root[0 if shared else code]
-            assert slopes == pytest.approx(beta[1:5].T)
-            assert root @ root.T == pytest.approx(errors.T @ errors / len(errors))
+    edges = edges_of(tabu_search(Bic(Statistics.from_rows(rows.assign(copy=rows.b, one="only")))))
+    assert edges & {("b", "copy"), ("copy", "b")}
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,6 @@ class Links:
             inputs = [q for parent in others for q in questions.of_node[parent]]
             root = within * self.spread[own]
             nodes.append(
-                GaussianNode(
-                    name, arms, others, np.array(intercept), slopes[None][..., inputs], root[None]
-                )
+                GaussianNode(name, arms, others, np.array(intercept), slopes[:, inputs], root)
             )
         return Network(tuple(nodes))

@@ -10,7 +10,7 @@ from fedvambn_server.report.graphs import Strengths
 from fedvambn_server.report.reliability import Reliability, reliability
 from fedvambn_server.uncertainty.effects import Estimate, estimate
 from fedvambn_server.uncertainty.replica import SEED, replica_of
-from fedvambn_server.uncertainty.strengths import edge_shares
+from fedvambn_server.uncertainty.strengths import edge_shares, usual_searches
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.drawing.canvas import Plot
 from fedvambn_shared.drawing.charts import Comparison, Interval, bars
@@ -21,8 +21,7 @@ from fedvambn_shared.study import Effect
 
 _PATIENTS = 20_000
 _VALUES = 15_000_000
-_SEARCHES = (5, 200)
-_SEARCH_WORK = 600_000  # searches times the square of the number of questions
+_SEARCHES = 200
 
 
 class Overview:
@@ -35,8 +34,7 @@ class Overview:
         progress: Callable[[str, float], None] = lambda stage, done: None,
     ) -> None:
         self.model, self.study, self.progress = model, model.study, progress
-        affordable = _SEARCH_WORK // len(model.generator.questions) ** 2 * 10
-        self.searches = int(np.clip(affordable, *_SEARCHES)) if searches is None else searches
+        self.searches = usual_searches(model, _SEARCHES) if searches is None else searches
         self.private = model.privacy.epsilon is not None
         self.arm = arm_of(self.study)
 

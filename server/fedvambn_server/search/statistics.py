@@ -39,7 +39,6 @@ class Statistics:
     sums: Array  # [configurations, dimensions]
     products: Array | None = None  # [configurations, dimensions, dimensions]
     covariance: Array | None = None  # [dimensions, dimensions]
-    origin: Array | None = None  # [dimensions], taken off each patient before summing
 
     def __post_init__(self) -> None:
         levels = [node.levels for node in self.nodes if isinstance(node, Discrete)]
@@ -55,7 +54,6 @@ class Statistics:
             "sums": (rows, width),
             "products": (rows, width, width),
             "covariance": (width, width),
-            "origin": (width,),
         }
         for field, shape in shapes.items():
             array = getattr(self, field)
@@ -95,4 +93,4 @@ class Statistics:
         for start, end, product in zip(starts, ends, products, strict=True):
             np.dot(values[start:end].T, values[start:end], out=product)
         sums = np.add.reduceat(values, starts)
-        return cls(nodes, levels[starts], (ends - starts) * 1.0, sums, products, origin=origin)
+        return cls(nodes, levels[starts], (ends - starts) * 1.0, sums, products)

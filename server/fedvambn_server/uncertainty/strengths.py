@@ -13,12 +13,20 @@ from fedvambn_server.estimation.matching import invert
 from fedvambn_server.search import search_together
 from fedvambn_server.uncertainty.replica import Replica
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model import Model
 from fedvambn_shared.study.graph import Edge
 
 PATIENCE = 5  # of one search; the many searches explore for it
 _POOL = 2000  # virtual patients whose spread stands for that of the real ones
 _BATCH_VALUES = 4_000_000
 _TOGETHER = 100
+_FULL_SIZE = 175
+_FEWEST = 5
+
+
+def usual_searches(model: Model, most: int = 1000) -> int:
+    """A search costs about the square of the model's dimensions, so a large model gets fewer."""
+    return int(np.clip(most * _FULL_SIZE**2 // len(model.generator.questions) ** 2, _FEWEST, most))
 
 
 def edge_shares(

@@ -55,9 +55,9 @@ def intervene(latent: Latent, settings: Sequence[Setting], scores: Reals, drawn:
         old, new = (
             child.intercept[latent.configuration(child, x)] for x in (before, change.levels)
         )
-        change.moved[own] = passed[own] = (new - old).T + child.slopes[0] @ passed[inputs]
+        change.moved[own] = passed[own] = (new - old).T + child.slopes @ passed[inputs]
         if child.name in by_node:
-            unexplained = scores[own] - old.T - child.slopes[0] @ scores[inputs]
+            unexplained = scores[own] - old.T - child.slopes @ scores[inputs]
             now = scores + change.moved
             for setting in by_node[child.name]:
                 field = layout.column_fields[setting.column]
@@ -99,7 +99,7 @@ def _jump(
     """How far a question's place in its node moves when its field goes from one cell to another."""
     own = latent.questions.of_node[node.name]
     at, blur = own.index(question), latent.blur[own] ** 2 + 1e-10
-    precision = np.linalg.inv(node.root[0] @ node.root[0].T + np.diag(blur))[at]
+    precision = np.linalg.inv(node.root @ node.root.T + np.diag(blur))[at]
     centre, spread = score - precision @ unexplained / precision[at], precision[at] ** -0.5
     start, end = (
         [(bound - centre) / spread for bound in latent.bounds(question, cells, REACH)]

@@ -34,11 +34,6 @@ class Latent:
         nodes = generator.network.nodes
         self.arms = {node.name: node for node in nodes if isinstance(node, DiscreteNode)}
         self.nodes = [node for node in nodes if isinstance(node, GaussianNode)]
-        if any(len(node.slopes) > 1 or len(node.root) > 1 for node in self.nodes):
-            raise FedvambnError(
-                "This model's slopes differ between arms, so it can only be sampled as it is. "
-                "Get one that `fedvambn fit` wrote."
-            )
         self.discrete = np.array([self.layout.fields[q.field].discrete for q in self.questions])
         combinations = list(itertools.product(*(range(arm.levels) for arm in self.arms.values())))
         self.levels = dict(zip(self.arms, np.array(combinations, np.intp).T, strict=True))
@@ -71,7 +66,7 @@ class Latent:
         for node in self.nodes:
             means[:, self.questions.of_node[node.name]] = (
                 node.intercept[self.configuration(node, self.levels)]
-                + means[:, self.inputs(node)] @ node.slopes[0].T
+                + means[:, self.inputs(node)] @ node.slopes.T
             )
         return means
 
@@ -87,8 +82,8 @@ class Latent:
         covariance = np.zeros((size, size))
         for node in self.nodes:
             own, inputs = self.questions.of_node[node.name], self.inputs(node)
-            rows = node.slopes[0] @ covariance[inputs]
-            rows[:, own] = rows[:, inputs] @ node.slopes[0].T + node.root[0] @ node.root[0].T
+            rows = node.slopes @ covariance[inputs]
+            rows[:, own] = rows[:, inputs] @ node.slopes.T + node.root @ node.root.T
             covariance[own], covariance[:, own] = rows, rows.T
         covariance[np.diag_indices(size)] += self.blur**2
         return covariance
@@ -102,8 +97,8 @@ class Latent:
         """Questions by patients: draws with mean zero and `covariance`."""
         scores = np.zeros((len(self.questions), n))
         for node in self.nodes:
-            own = node.root[0] @ rng.standard_normal((node.size, n))
-            own += node.slopes[0] @ scores[self.inputs(node)]
+            own = node.root @ rng.standard_normal((node.size, n))
+            own += node.slopes @ scores[self.inputs(node)]
             scores[self.questions.of_node[node.name]] = own
         return scores + self.blur[:, None] * rng.standard_normal(scores.shape)
 
