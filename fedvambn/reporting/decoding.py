@@ -15,11 +15,10 @@ def decoded(generator: Generator, real: Cohort, virtual: Cohort, seed: int = 0) 
 
     An encoder reads normal scores, and the `virtual` patients give each answer's.
     """
-    questions, layout, rng = (
-        generator.questions,
-        generator.questions.layout,
-        np.random.default_rng(seed),
-    )
+    from fedvambn_shared.hivae.module import shared_hivae  # torch is slow to import
+
+    questions, rng = generator.questions, np.random.default_rng(seed)
+    layout = questions.layout
     cells, usual = layout.encode(real), layout.encode(virtual)
     scores = np.zeros((len(questions), len(real)), np.float32)
     passed = set()
@@ -32,8 +31,9 @@ def decoded(generator: Generator, real: Cohort, virtual: Cohort, seed: int = 0) 
         score, seen = np.zeros((2, len(decoder.tracks), len(real)), np.float32)
         for row, q in zip(rows, asked, strict=True):
             score[row], seen[row] = _read(questions[q], cells, usual)
-        scores[asked] = decoder.hivae.reconstruct(score, seen, rng)[rows]
-        coded = decoder.hivae.layers["centre"].weight.any(dim=1)
+        hivae = shared_hivae(len(decoder.tracks), decoder.latents, decoder.weights.tobytes())
+        scores[asked] = hivae.reconstruct(score, seen, rng)[rows]
+        coded = np.count_nonzero(decoder.decoding.layers["centre"][0], axis=1)
         passed |= {questions[q].field for row, q in zip(rows, asked, strict=True) if coded[row]}
     for at in sorted(passed):
         questions.fill(cells, at, scores, generator.cuts)

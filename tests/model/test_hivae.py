@@ -4,6 +4,7 @@ import torch
 from opacus import GradSampleModule
 from scipy.special import logsumexp, ndtr
 
+from fedvambn_shared.hivae.decoding import Decoding
 from fedvambn_shared.hivae.module import HiVae
 from fedvambn_shared.hivae.shapes import parameter_count
 
@@ -61,7 +62,8 @@ def test_the_loss_bounds_the_probability_with_which_the_decoder_gives_an_answer(
     rng = np.random.default_rng(2)
     weights = rng.normal(0, 0.1, parameter_count(QUESTIONS, LATENTS))
     hivae = HiVae(QUESTIONS, LATENTS, weights.astype(np.float32))
-    scores = hivae.generate(rng.standard_normal((hivae.code_size, 400_000), np.float32)).T
+    codes = rng.standard_normal((1 + LATENTS + QUESTIONS, 400_000), np.float32)
+    scores = Decoding(QUESTIONS, LATENTS, hivae.weights()).generate(codes).T
     low, high = np.quantile(scores, [0.2, 0.8], axis=0)
     drawn = np.log(((scores > low) & (scores < high)).all(1).mean())
     answer = np.array([np.zeros(QUESTIONS), np.ones(QUESTIONS), low, high])
@@ -69,6 +71,12 @@ def test_the_loss_bounds_the_probability_with_which_the_decoder_gives_an_answer(
     noise = torch.tensor(rng.normal(size=(LATENTS, 1, 20_000))).float()
     bound = -hivae(answers, noise).mean().item()
     assert drawn - 0.5 < bound < drawn
+
+
+def test_numpy_and_torch_read_the_weights_alike(hivae):
+    layers = Decoding(QUESTIONS, LATENTS, hivae.weights()).layers
+    for name, layer in hivae.layers.items():
+        assert all(map(np.array_equal, layers[name], (p.detach() for p in layer.parameters())))
 
 
 def test_a_linear_decoder_has_the_closed_form_loss():

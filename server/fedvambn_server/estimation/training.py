@@ -9,8 +9,9 @@ from scipy.special import ndtr, ndtri
 
 from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_server.sites import Sites
-from fedvambn_shared.hivae.module import LEAST_SPREAD, HiVae
-from fedvambn_shared.hivae.shapes import COMPONENTS, layer_shapes, parameter_count
+from fedvambn_shared.hivae.decoding import LEAST_SPREAD, Decoding
+from fedvambn_shared.hivae.module import HiVae
+from fedvambn_shared.hivae.shapes import COMPONENTS, layer_shapes, parameter_count, split_layers
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 from fedvambn_shared.model.generator import Decoder
 from fedvambn_shared.network import Array
@@ -43,15 +44,19 @@ class Trainee:
 
     def decoder(self, plain: Collection[int], rng: np.random.Generator) -> Decoder:
         """The questions of the tracks `plain` take their scores from the network unchanged."""
-        hivae = self.hivae()
+        latents, weights = self.gradient.latents, self.gradient.weights.copy()
+        decoding, size = (
+            Decoding(len(self.tracks), latents, weights),
+            1 + latents + len(self.tracks),
+        )
         rows = [row for row, track in enumerate(self.tracks) if track in plain]
         for name in ("centre", "spread"):
-            hivae.layers[name].weight.detach()[rows] = 0
-        half = rng.standard_normal((max(10_000, 4 * hivae.code_size), hivae.code_size), np.float32)
-        codes = np.r_[half, -half]
-        slopes = np.linalg.solve(codes.T @ codes, codes.T @ hivae.generate(codes.T).T).T
+            decoding.layers[name][0][rows] = 0
+        half = rng.standard_normal((size, max(10_000, 4 * size)), np.float32)
+        codes = np.c_[half, -half]
+        slopes = np.linalg.solve(codes @ codes.T, codes @ decoding.generate(codes).T).T
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
-        return Decoder(self.tracks, hivae.latents, hivae.weights(), slopes)
+        return Decoder(self.tracks, latents, weights, slopes)
 
 
 def warm_start(
@@ -184,10 +189,8 @@ def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) 
         loadings = vectors[:, ::-1][:, :latents] * np.sqrt(values[::-1][:latents].clip(0.05))
         own = (1 - (loadings**2).sum(1)).clip(0.15, 0.9)
     doubt = np.linalg.inv(np.eye(latents) + loadings.T / own @ loadings)
-    hivae = HiVae(questions, latents, np.zeros(parameter_count(questions, latents), np.float32))
-    layers = {
-        n: (a.weight.detach().numpy(), a.bias.detach().numpy()) for n, a in hivae.layers.items()
-    }
+    weights = np.zeros(parameter_count(questions, latents), np.float32)
+    layers = split_layers(questions, latents, weights)
     layers["project"][0][:] = doubt @ loadings.T / own
     layers["centre"][0][:, :latents] = loadings
     layers["spread"][1][:] = np.log(np.expm1(np.sqrt(own) - LEAST_SPREAD))
@@ -197,7 +200,7 @@ def _factor_analysis(covariance: Reals, latents: int, rng: np.random.Generator) 
     for name, size in (("notice", 1 / np.sqrt(questions)), ("bend", 1.0)):
         for array in layers[name]:
             array[:] = rng.normal(0, size, array.shape)
-    return hivae.weights()
+    return weights
 
 
 def _fit(trainee: Trainee, virtual: Cells, rng: np.random.Generator) -> Reals:

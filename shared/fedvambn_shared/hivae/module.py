@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
+from fedvambn_shared.hivae.decoding import COMPONENT_INPUTS, decode
 from fedvambn_shared.hivae.shapes import COMPONENTS, layer_shapes
-
-LEAST_SPREAD = 0.05  # keeps the likelihood's gradient bounded
 
 Apply = Callable[[nn.Linear, Tensor], Tensor]
 
@@ -40,7 +40,7 @@ class HiVae(nn.Module):
         }
         for name, layer in self.layers.items():
             self.add_module(name, layer)
-        self.components = torch.eye(COMPONENTS)[1:] - 1 / COMPONENTS
+        self.components = torch.from_numpy(COMPONENT_INPUTS)
         self.set_weights(weights)
 
     def weights(self) -> NDArray[np.float32]:
@@ -49,10 +49,6 @@ class HiVae(nn.Module):
     def set_weights(self, weights: NDArray[np.floating]) -> None:
         vector = torch.tensor(weights, dtype=torch.float32)
         nn.utils.vector_to_parameters(vector, self.parameters())
-
-    @property
-    def code_size(self) -> int:
-        return 1 + self.latents + self.questions
 
     def forward(self, answers: Tensor, noise: Tensor, apply: Apply = _plainly) -> Tensor:
         """Each patient's negative evidence lower bound, summed over visits.
@@ -91,17 +87,6 @@ class HiVae(nn.Module):
         return torch.cat(parts)
 
     @torch.no_grad()
-    def generate(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The questions' scores, from codes that are standard normal under the prior.
-
-        A code is the normal score that picks s, then z less its prior mean, then u.
-        """
-        pick, offset, u = torch.split(torch.from_numpy(codes), [1, self.latents, self.questions])
-        s, prior_mean = self._pick(pick[0])
-        centre, spread = self._decode(s, prior_mean + offset, _plainly)
-        return np.asarray(centre + spread * u)
-
-    @torch.no_grad()
     def reconstruct(
         self, score: NDArray[np.float32], seen: NDArray[np.float32], rng: np.random.Generator
     ) -> NDArray[np.float32]:
@@ -113,16 +98,6 @@ class HiVae(nn.Module):
         centre, spread = self._decode(self.components[:, s], chosen, _plainly)
         u = torch.tensor(rng.standard_normal(score.shape, np.float32))
         return np.asarray(centre + spread * u)
-
-    @torch.no_grad()
-    def prior_means(self, picks: NDArray[np.floating]) -> NDArray[np.float32]:
-        """The mean of z in the component that each of these normal scores picks."""
-        return np.asarray(self._pick(torch.tensor(picks, dtype=torch.float32))[1])
-
-    def _pick(self, picks: Tensor) -> tuple[Tensor, Tensor]:
-        log_p, prior_mean = self._prior(self.components, _plainly)
-        s = torch.bucketize(picks.contiguous(), torch.special.ndtri(log_p.exp().cumsum(0)[:-1]))
-        return self.components.index_select(1, s), prior_mean.index_select(1, s)
 
     def _encode(self, score: Tensor, seen: Tensor, apply: Apply) -> tuple[Tensor, Tensor, Tensor]:
         """For each component: log q(s | x), and the mean and log spread of q(z | x, s)."""
@@ -140,10 +115,7 @@ class HiVae(nn.Module):
         return logit.squeeze(0).log_softmax(0), mean
 
     def _decode(self, s: Tensor, z: Tensor, apply: Apply) -> tuple[Tensor, Tensor]:
-        code = torch.cat([z, s])
-        hidden = apply(self.layers["bend"], code).tanh()
-        centre = apply(self.layers["centre"], torch.cat([code, hidden]))
-        return centre, nn.functional.softplus(apply(self.layers["spread"], code)) + LEAST_SPREAD
+        return decode(s, z, lambda name, x: apply(self.layers[name], x), torch, softplus)
 
 
 @lru_cache(maxsize=64)

@@ -88,5 +88,5 @@ def _weights(decoder: Decoder, tracks: list[int]) -> Reals:
     """Latents by questions: the regression of z on a node that holds these questions."""
     code = np.linalg.pinv(decoder.slopes[[decoder.tracks.index(track) for track in tracks]])
     # z is its own part of the code, plus the prior mean of the component that the code picks.
-    slope = decoder.hivae.prior_means(_PICKS) @ _PICKS / (_PICKS @ _PICKS)
+    slope = decoder.decoding.prior_means(_PICKS) @ _PICKS / (_PICKS @ _PICKS)
     return np.asarray(code[1 : 1 + decoder.latents] + np.outer(slope, code[0]), float)

@@ -3,20 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.hivae.decoding import Decoding
 from fedvambn_shared.hivae.shapes import parameter_count
 from fedvambn_shared.likelihoods import Cells
 from fedvambn_shared.model.questions import Questions, Scores
 from fedvambn_shared.network import Array, DiscreteNode, Network
 from fedvambn_shared.survival import end_at_death
-
-if TYPE_CHECKING:
-    from fedvambn_shared.hivae.module import HiVae
 
 CHUNK_VALUES = 1_000_000  # scores drawn at a time; part of what a seed means
 
@@ -42,10 +39,8 @@ class Decoder:
             raise ValueError("a decoder's arrays have the wrong shape")
 
     @cached_property
-    def hivae(self) -> "HiVae":
-        from fedvambn_shared.hivae.module import HiVae  # torch is slow to import
-
-        return HiVae(len(self.tracks), self.latents, self.weights)
+    def decoding(self) -> Decoding:
+        return Decoding(len(self.tracks), self.latents, self.weights)
 
     def decode(self, node: Scores, tracks: Sequence[int], rng: np.random.Generator) -> Scores:
         """Questions by patients, for a node that holds these of the module's questions."""
@@ -53,7 +48,7 @@ class Decoder:
         slopes = self.slopes[rows]
         codes = rng.standard_normal((slopes.shape[1], node.shape[1]), np.float32)
         codes += np.linalg.pinv(slopes) @ (node - slopes @ codes)
-        return self.hivae.generate(codes)[rows]
+        return self.decoding.generate(codes)[rows]
 
 
 def decode(
