@@ -133,7 +133,15 @@ def test_check_reports_problems_as_json(run):
     assert "no column 'arm'" in json.loads(out)["problems"][0]
 
 
-@pytest.mark.parametrize("line", ["--help", "check study.toml data.csv"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--help",
+        "check study.toml data.csv",
+        "sample model.vambn -n 10 --out few.csv",
+        "impute model.vambn data.csv --out filled.csv",
+    ],
+)
 def test_light_commands_load_neither_torch_nor_flower(folder, line):
     command = [sys.executable, "-X", "importtime", "-m", "fedvambn", *line.split()]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)

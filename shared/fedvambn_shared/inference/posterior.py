@@ -24,6 +24,7 @@ Positions = NDArray[np.intp]
 CHUNK_VALUES = 32_000_000  # in the factors of all cases, were every question known
 MOST_CASES = 2000  # in a chunk
 GIBBS_SWEEPS = 4
+_BLOCK = 12
 
 
 def condition(
@@ -174,11 +175,18 @@ class Posterior:
         spreads = np.einsum("cii->ci", precision)[..., None] ** -0.5
         # A narrow interval leaves a score nowhere to go.
         wide = np.flatnonzero(((high - low > 0.05 * spreads)[..., 0] & self._known).any(0))
-        for at in np.tile(wide, GIBBS_SWEEPS):
-            spread = spreads[:, at]
-            centre = scores[:, at] - (precision[:, at, None] @ scores)[:, 0] * spread**2
-            ends = (low[:, at] - centre) / spread, (high[:, at] - centre) / spread
-            scores[:, at] = centre + spread * quantile(*ends, rng.random(centre.shape))
+        # One product serves a block of scores, and is then mended for those that have moved.
+        for block in np.split(wide, range(_BLOCK, len(wide), _BLOCK)) * GIBBS_SWEEPS:
+            rows = precision[:, block]
+            pushes, within = rows @ scores, rows[:, :, block]
+            moves = np.zeros_like(pushes)
+            for turn, at in enumerate(block):
+                push = pushes[:, turn] + (within[:, turn, None, :turn] @ moves[:, :turn])[:, 0]
+                spread = spreads[:, at]
+                centre = scores[:, at] - push * spread**2
+                ends = (low[:, at] - centre) / spread, (high[:, at] - centre) / spread
+                drawn = centre + spread * quantile(*ends, rng.random(centre.shape))
+                moves[:, turn], scores[:, at] = drawn - scores[:, at], drawn
         return np.asarray(scores)
 
     @cached_property
