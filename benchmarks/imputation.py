@@ -3,8 +3,8 @@
 FEDVAMBN_DATA=folder python benchmarks/imputation.py [METHOD ...]
 
 Each method sees a table with a fifth of its cells hidden, and nothing else. The error is the
-paper's: for each column over its hidden cells, then the mean over columns. The paper has three
-masks; MASKS=1,2,3 averages over all of them, and takes three times as long as the first alone.
+paper's: for each column over its hidden cells, then the mean over columns. It is averaged over
+the paper's three masks, or over those in MASKS, such as MASKS=1.
 KNNImputer's time grows with the square of the rows, so it takes its neighbours from the whole table
 but is scored on a random sample of the rows where there are more than KNN_ROWS.
 """
@@ -29,7 +29,7 @@ from fedvambn_shared.study import parse_study
 from fedvambn_shared.table import to_table
 
 TABLES = ("Breast", "Wine", "Adult", "defaultCredit")
-MASKS = os.environ.get("MASKS", "1").split(",")
+MASKS = os.environ.get("MASKS", "1,2,3").split(",")
 SITES = 4
 KNN_ROWS = 4000
 TYPES = {"cat": "categorical", "pos": "positive"}

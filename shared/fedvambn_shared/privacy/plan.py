@@ -79,6 +79,10 @@ class Terms(Frozen):
             id=secrets.token_hex(16), study=study, budget=budget, colluders=colluders, sites=sites
         )
 
+    def digest(self) -> str:
+        """Without defaults, so that a key which a later release adds spoils no stored signature."""
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
     @model_validator(mode="after")
     def _no_site_twice(self) -> Self:
         # A site that was listed twice would be counted on for two shares of the noise.
