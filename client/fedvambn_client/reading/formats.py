@@ -1,16 +1,18 @@
 """Each kind of file through its library. A file's ending says which kind it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
+from fedvambn_client.reading.annotated import read_annotated
 from fedvambn_client.reading.cells import text_of
+from fedvambn_client.reading.columns import Columns, loosely
 from fedvambn_client.reading.delimited import read_delimited
 from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.mapping import TableRules
-from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Stored
+from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Kind, Stored
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.writing import parquet_library
@@ -27,9 +29,32 @@ _STATISTICAL = {
 }
 
 
+class _NamedCells:
+    """pandas, R and anndata all leave the column of the cells' names without a title."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def header_among(self, rows: Sequence[Sequence[str]]) -> int | None:
+        return self._columns.header_among(rows)
+
+    def choose(self, header: Sequence[str], findings: Findings) -> Mapping[int, Kind]:
+        title = self._columns.study.patient
+        if header and not header[0] and loosely(title) not in map(loosely, header):
+            header = [title, *header[1:]]
+        return self._columns.choose(header, findings)
+
+    def no_header(self, source: str) -> str:
+        return self._columns.no_header(source)
+
+
 def read_table(
     source: Path | pd.DataFrame, rules: TableRules, chooser: Chooser, findings: Findings
 ) -> Stored:
+    if isinstance(chooser, Columns) and (cells := chooser.study.cells) and cells.unit == "cell":
+        chooser = _NamedCells(chooser)
+        if isinstance(source, pd.DataFrame) and source.index.inferred_type == "string":
+            source = source if source.index.name else source.rename_axis("")
     if isinstance(source, pd.DataFrame):
         findings.first_row = 0
         return _frame(source, chooser, findings)
@@ -56,8 +81,10 @@ def _explained(path: Path, *faults: type[Exception]) -> Iterator[None]:
 
 
 def _frame(frame: pd.DataFrame, chooser: Chooser, findings: Findings) -> Stored:
-    if named := [name for name in frame.index.names if name and name not in frame.columns]:
-        frame = frame.reset_index(named)
+    if named := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        # reset_index would warn of a frame with thousands of columns.
+        names = frame.index.to_frame(index=False)[named]
+        frame = pd.concat([names, frame.reset_index(drop=True)], axis=1)
     chosen = chooser.choose([str(name) for name in frame.columns], findings)
     return Stored({position: frame.iloc[:, position] for position in chosen}, findings)
 
@@ -122,24 +149,15 @@ def _workbook(path: Path, rules: TableRules, chooser: Chooser, findings: Finding
 
 
 def _annotated(path: Path, rules: TableRules, chooser: Chooser, findings: Findings) -> Stored:
-    """AnnData: the cells' names, their annotations, and the layer `counts` or else X."""
     try:
-        import anndata
+        import h5py
     except ImportError as error:
         raise FedvambnError(
-            f"{path} needs anndata. In your clone of fedvambn, run: pip install '.[cells]'"
+            f"{path} needs h5py. In your clone of fedvambn, run: pip install '.[cells]'"
         ) from error
-    with _explained(path, OSError, KeyError, ValueError, TypeError):
-        data = anndata.read_h5ad(path)
-        notes = data.obs.reset_index(names=data.obs.index.name or "cell", allow_duplicates=True)
-        chosen = chooser.choose([*map(str, notes.columns), *data.var_names], findings)
-        genes = [position for position in chosen if position >= notes.shape[1]]
-        layer = "counts" if "counts" in data.layers else None
-        counts = data[:, [position - notes.shape[1] for position in genes]].to_df(layer)
-    columns = {i: notes.iloc[:, i] for i in chosen if i < notes.shape[1]}
-    columns |= {i: pd.Series(counts.iloc[:, at].to_numpy()) for at, i in enumerate(genes)}
-    findings.first_row = 0
-    return Stored(columns, findings)
+    faults = OSError, LookupError, ValueError, TypeError
+    with _explained(path, *faults), h5py.File(path) as file:
+        return read_annotated(file, chooser, findings)
 
 
 _READERS: dict[str, Callable[[Path, TableRules, Chooser, Findings], Stored]] = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedvambn_client.reading.annotated import MOST_VALUES
 from fedvambn_client.reading.cells import Floats
 from fedvambn_client.reading.findings import Rows
 from fedvambn_client.reading.mapping import SiteMapping
@@ -20,7 +21,6 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Module, Study, Variable, limits
 
-MOST_VALUES = 250_000_000  # rows times columns
 _LONE_CELLS = 20  # so many patients with one cell each are cells under another name
 
 
@@ -90,7 +90,10 @@ def place_rows(
         clipped[library] = int(np.sum(table[:, at] != totals))
     days = table[:, study.position(study.time)] if study.time else np.zeros(len(owner))
     order = np.lexsort((days, owner))
-    return Placed(cohort_of_rows(study, owner[order], table[order]), clipped, np.argsort(order))
+    places = np.argsort(order)
+    if study.time is not None and len(sheets) == 1 and len(rowless) == len(owner):
+        places = patients[0][patients[0] >= 0]  # once-only values, on any number of rows
+    return Placed(cohort_of_rows(study, owner[order], table[order]), clipped, places)
 
 
 def _by_row(
