@@ -28,6 +28,7 @@ ROW_KINDS = {
     "row means": "time",
     "changes": "time",
     "gene gradients": "cells",
+    "code moments": "cells",
 }
 
 

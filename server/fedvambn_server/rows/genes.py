@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
+from fedvambn_server.rows.mixture import learn_mixture
 from fedvambn_server.sites import Sites
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.expression import Expression, Numbers, expression_shapes
 from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.statistics import GeneGradients, Statistic
 
-ROUNDS, PRIVATE_ROUNDS = 24, 12
+ROUNDS = 12
+MIXTURE_SHARE = 0.12
 PLAIN_ROUNDS = 2  # without codes, to find each gene's level and spread
 VIRTUAL_CELLS = 400
 MOST_CELLS = 256  # of a patient in one round
@@ -26,6 +28,7 @@ def learn_expression(
     generator: Generator,
     sites: Sites,
     share: float,
+    patients: float,
     slots_for: Callable[[Statistic, int], int],
     rng: np.random.Generator,
     progress: Callable[[str, float], None],
@@ -41,10 +44,11 @@ def learn_expression(
         dropout=np.full(genes, -4.0),
     )
     plain = layout.decode(generator.cells(VIRTUAL_CELLS, rng), rng).values
-    rounds = PRIVATE_ROUNDS if sites.noise else ROUNDS
+    rounds, mixture_share = ROUNDS, share * MIXTURE_SHARE
+    share -= mixture_share
     doubt = np.ones(batches + latents + 2)  # the variance of each row of weights, in Fisher units
     for done in range(rounds):
-        progress("genes", done / rounds)
+        progress("genes", done / (rounds + 2))
         if done == PLAIN_ROUNDS:
             model = replace(model, loadings=0.1 * rng.standard_normal(shapes["loadings"]))
             doubt[batches:-2] = 1
@@ -72,7 +76,12 @@ def learn_expression(
         weight = model.slopes(counts, means)[1]
         model = _step(model, slopes, fisher, codes, weight)
         model = _standardised(model, (moments + moments.T) / 2, sizes, blur)
-    return model
+    progress("genes", rounds / (rounds + 2))
+    model = replace(model, loadings=np.linalg.svd(model.loadings, False)[0].T @ model.loadings)
+    mixture = learn_mixture(
+        model, sites, mixture_share, patients, lambda one: slots_for(one, MOST_CELLS), rng
+    )
+    return replace(model, mixture=mixture)
 
 
 def _step(

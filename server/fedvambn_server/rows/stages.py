@@ -13,7 +13,15 @@ from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.course import Course
 from fedvambn_shared.model.expression import Expression
 from fedvambn_shared.model.generator import Generator
-from fedvambn_shared.statistics import Gradients, Products, RowCounts, RowMeans, Statistic, Sums
+from fedvambn_shared.statistics import (
+    Gradients,
+    Headcount,
+    Products,
+    RowCounts,
+    RowMeans,
+    Statistic,
+    Sums,
+)
 from fedvambn_shared.statistics.base import most_work
 from fedvambn_shared.study import Study, limits
 
@@ -40,6 +48,7 @@ class RowStages:
         else:
             self._shares = _Shares(counts=0.02, network=0.2, course=0.03, genes=0.75)
         self._rows = self._count_rows() if self._shares.counts else np.ones(1)
+        self._patients = 0.0  # noisy, once the census has counted them
         self._most = 2 ** int(np.flatnonzero(self._rows)[-1] + 1) - 1
 
     @property
@@ -52,7 +61,10 @@ class RowStages:
             # Gradients are dear, and their many rounds get to see the other rows.
             wanted = min(self._most, 2 if isinstance(statistic, Gradients) else MOST_AVERAGED)
             statistic = RowMeans(each=statistic, slots=self._slots(one, wanted), length=clip)
-        return self._sites.ask(stage, statistic, share * self._shares.network, clip)
+        total = self._sites.ask(stage, statistic, share * self._shares.network, clip)
+        if isinstance(statistic, Headcount):
+            self._patients = float(total[0])
+        return total
 
     def finish(
         self, generator: Generator, seed: int, progress: Callable[[str, float], None]
@@ -65,7 +77,7 @@ class RowStages:
                 course = learn_course(generator, sites, shares.course, self._rows, self._slots, rng)
             if shares.genes:
                 expression = learn_expression(
-                    generator, sites, shares.genes, self._slots, rng, progress
+                    generator, sites, shares.genes, self._patients, self._slots, rng, progress
                 )
         return course, expression
 
