@@ -17,7 +17,7 @@ from fedvambn_shared.files import atomic_path
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.course import Course
-from fedvambn_shared.model.expression import Expression, expression_shapes
+from fedvambn_shared.model.expression import Expression
 from fedvambn_shared.model.generator import Decoder, Generator
 from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.network import Array, Network
@@ -185,7 +185,7 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
     if study.time is not None or (study.cells and study.cells.unit == "patient"):
         course = Course(generator, *(arrays[f"course/{name}"] for name in Course.ARRAYS))
     if study.cells is not None:
-        expression = Expression(study, *(arrays[f"genes/{n}"] for n in expression_shapes(study)))
+        expression = Expression.restore(study, arrays, "genes/")
     return Model(
         description.study,
         description.privacy,
