@@ -1,4 +1,4 @@
-"""Cells in place of patients: their codes, what marks their types, and how many types there are."""
+"""Cells in place of patients: their codes, and what marks their types."""
 
 import numpy as np
 
@@ -6,11 +6,7 @@ from fedvambn_client.reading import Reading
 from fedvambn_client.reading.rows import with_genes
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference.codes import Codes
-from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model.expression import Expression
-
-LEAST_SILHOUETTE = 0.25  # below it, groups have no substantial structure
-MOST_COMPARED = 2000  # cells
 
 
 def cells_as_patients(reading: Reading) -> Reading:
@@ -33,23 +29,3 @@ def per_10000(expression: Expression, cells: Cohort) -> Cohort:
     counts = values[:, len(expression.study.columns) :]
     counts[:] = (counts * 1e4 / counts.sum(1, keepdims=True).clip(1)).round(1)
     return Cohort(cells.study, values, cells.attended)
-
-
-def count_types(codes: Reals, most: int, seed: int) -> int:
-    """The number of groups with the best silhouette.
-
-    A likelihood would go on dividing, since codes this exact show every state within a type.
-    """
-    from sklearn.metrics import silhouette_score
-
-    from fedvambn.subtyping.mixture import PATIENCE, memberships
-
-    sample = np.random.default_rng(seed).permutation(codes)[:MOST_COMPARED]
-    best, width = 1, LEAST_SILHOUETTE
-    for count in range(2, most + 1):
-        if count > best + 2 * PATIENCE or not np.ptp(sample, axis=0).any():
-            break
-        types = memberships(sample[None], [count], seed).argmax(1)
-        if types.any() and (own := silhouette_score(sample, types)) > width:
-            best, width = count, own
-    return best
