@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedvambn.questions import check_seed, unused
-from fedvambn.subtyping.cells import cells_as_patients, count_types, encode_cells, per_10000
+from fedvambn.subtyping.cells import cells_as_patients, encode_cells, per_10000
 from fedvambn.subtyping.marks import marks
 from fedvambn.subtyping.picture import check_picture, picture
 from fedvambn_client.reading import Reading
@@ -59,6 +59,7 @@ def embed(model: Model, reading: Reading) -> pd.DataFrame:
 
 
 def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) -> Subtypes:
+    from fedvambn.subtyping.cell_types import cell_types
     from fedvambn.subtyping.mixture import memberships, principal
 
     reading = cells_as_patients(reading) if model.expression else reading
@@ -67,19 +68,20 @@ def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) 
         raise FedvambnError(f"Cannot find {count!r} subtypes. Give 1 to {MOST_SUBTYPES}, or none.")
     patients, needed = len(reading.cohort), PATIENTS_PER_SUBTYPE * max(count or 0, 2)
     if patients < needed:
-        raise FedvambnError(
-            f"{patients} patients are too few for subtypes. Bring {needed} or more."
-        )
+        unit = "cells" if model.expression else "patients"
+        raise FedvambnError(f"{patients} {unit} are too few for subtypes. Bring {needed} or more.")
     codes = _encode(model, reading.cohort, DRAWS, seed)
     if not codes.names:
         raise FedvambnError("This study has only randomised arms, so its patients have no codes.")
     most = min(MOST_SUBTYPES, patients // PATIENTS_PER_SUBTYPE)
     shown = reading.cohort
     if model.expression:
-        count = count or count_types(codes.means, most, seed)
+        draws, batches = codes.draws, model.expression.batches(shown.values)
+        shares = cell_types(codes.means, batches, count, most, seed)
         shown = per_10000(model.expression, shown)
-    draws = principal(codes.draws)
-    shares = memberships(draws, [count] if count else range(1, most + 1), seed)
+    else:
+        draws = principal(codes.draws)
+        shares = memberships(draws, [count] if count else range(1, most + 1), seed)
     subtype = shares.argmax(1) + 1
     table = _table(model, reading, codes, {"subtype": subtype, "probability": shares.max(1)})
     return Subtypes(table, marks(shown, subtype), draws.mean(0), subtype)
