@@ -65,7 +65,7 @@ def embed(
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Write each patient's codes, and with --clusters their subtype."""
+    """Write each patient's or cell's codes, and with --clusters their subtype."""
     from fedvambn.inputs import protect_inputs
     from fedvambn.subtyping.picture import check_picture
     from fedvambn_shared.writing import write_tables
@@ -81,20 +81,21 @@ def embed(
         protect_inputs(plot, [out])
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
+        unit = "cells" if loaded.study.cells else "patients"
         progress("encoding", 0.0)
         found = loaded.subtypes(data, count, seed, notify=tell, **how) if clusters else None
         table = found.table if found else loaded.embed(data, notify=tell, **how)
         write_tables(loaded.study, [table], out)
         if found and plot:
             found.draw(plot, umap, seed)
-            tell(f"{plot} shows real patients, and is patient data.")
-    facts: dict[str, Any] = {"patients": len(table), "columns": list(table.columns)}
+            tell(f"{plot} shows real {unit}, and is patient data.")
+    facts: dict[str, Any] = {unit: len(table), "columns": list(table.columns)}
     if found:
         marks = found.marks.astype(object).where(found.marks.notna(), None).to_dict("records")
         facts |= {"sizes": list(found.sizes.values()), "marks": marks}
         if not as_json:
-            _show_subtypes(found, marks)
-    _finish(out, facts, f"the codes of {len(table):,} patients", as_json)
+            _show_subtypes(found, marks, unit)
+    _finish(out, facts, f"the codes of {len(table):,} {unit}", as_json)
 
 
 def predict(
@@ -105,7 +106,11 @@ def predict(
     ],
     out: Annotated[Path, Option(help="Where to write the predictions.")],
     through: Annotated[
-        str | None, Option(metavar="VISIT", help="Use only what was known by this visit.")
+        str | None, Option(metavar="VISIT", help="Use only what was known by this visit, or day.")
+    ] = None,
+    day: Annotated[
+        list[float] | None,
+        Option(help="When to predict a repeated variable, in a study with time. May be repeated."),
     ] = None,
     as_json: options.AsJson = False,
     mapping: options.Map = None,
@@ -122,7 +127,7 @@ def predict(
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
         progress("predicting", 0.0)
-        table = loaded.predict(data, target, through=through, notify=tell, **how)
+        table = loaded.predict(data, target, through=through, days=day or None, notify=tell, **how)
         write_tables(loaded.study, [table], out)
     facts = {"patients": len(table), "columns": list(table.columns)}
     _finish(out, facts, f"predictions for {len(table):,} patients", as_json)
@@ -143,12 +148,12 @@ def _finish(out: Path, facts: dict[str, Any], what: str, as_json: bool) -> None:
     tell(f"{out} is patient data. Keep it at the site.")
 
 
-def _show_subtypes(found: "Subtypes", marks: list[dict[Any, Any]]) -> None:
+def _show_subtypes(found: "Subtypes", marks: list[dict[Any, Any]], unit: str) -> None:
     if len(found.sizes) == 1:
-        show("No subtypes stand apart among these patients. --count divides them all the same.")
+        show(f"No subtypes stand apart among these {unit}. --count divides them all the same.")
         return
     for subtype, size in found.sizes.items():
-        show(f"Subtype {subtype}: {size:,} patients")
+        show(f"Subtype {subtype}: {size:,} {unit}")
         rows = []
         for mark in (mark for mark in marks if mark["subtype"] == subtype):
             level = mark["level"]

@@ -6,19 +6,22 @@ from typing import Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedvambn.questions import Notify, Progress, check_count, check_seed, unused
 from fedvambn.questions.filling import MOST_DRAWN, Filling, read_patients
 from fedvambn.questions.scenarios import assumptions
 from fedvambn_client.reading import ReadOptions, Source
 from fedvambn_client.reading.given import as_given
-from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.cohort import Cohort, cohort_of_rows
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference import transfer
 from fedvambn_shared.inference.posterior import condition
 from fedvambn_shared.inference.statements import Statements, columns_named, settings
+from fedvambn_shared.inference.unrolled import timelines
+from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.rows import refuse_rows
+from fedvambn_shared.model.rows import refuse_repeated, refuse_rows
 from fedvambn_shared.spelling import quoted
 
 
@@ -39,24 +42,24 @@ class Widening:
         **options: Unpack[ReadOptions],
     ) -> None:
         self.study = study = model.study
-        refuse_rows(study, "add-features")
+        if study.time is None or do:
+            refuse_rows(study, "add-features --do" if do else "add-features")
         check_seed(seed)
         self.wanted, self.settings = _columns(model, features), settings(study, do)
         reading = read_patients(model, data, notify, **options)
         cohort = _with_facts(reading.cohort, given)
-        most = max(MOST_DRAWN // (len(cohort) * len(self.wanted)), 1)
+        # With `time`, each row stands where a patient otherwise does.
+        self.blank = np.isnan(reading.cohort.stacked()[1])
+        most = max(MOST_DRAWN // (len(self.blank) * len(self.wanted)), 1)
         check_count("draws", 1 if draws is None else draws, most)
         self.numbered, self.given = draws is not None, as_given(reading, data, **options)
-        self.blank = np.isnan(reading.cohort.values)
 
-        self.values = np.empty((draws or 1, len(cohort), len(self.wanted)))
-        rng, done, flags = np.random.default_rng(seed), 0, []
-        for part, posterior in condition(model.generator, cohort, present=self.wanted):
-            flags.append(transfer.outside(part, posterior))
-            for draw in self.values:
-                own = transfer.drawn(part, posterior, self.settings, rng.spawn(1)[0])
-                draw[done : done + len(part)] = own[:, self.wanted]
-            progress("drawing", (done := done + len(part)) / len(cohort))
+        self.values = np.empty((draws or 1, len(self.blank), len(self.wanted)))
+        done, flags = 0, []
+        for drawn, unlike in self._draws(model, cohort, np.random.default_rng(seed)):
+            flags.append(unlike)
+            self.values[:, done : done + len(drawn[0])] = drawn
+            progress("drawing", (done := done + len(drawn[0])) / len(self.blank))
         self.patients, self.outside = len(cohort), reading.ids[np.concatenate(flags)].tolist()
         self.shared = [
             c.label
@@ -73,6 +76,22 @@ class Widening:
             numbered=self.numbered,
             overwrite=bool(self.settings),
         ).tables()
+
+    def _draws(
+        self, model: Model, cohort: Cohort, rng: np.random.Generator
+    ) -> Iterator[tuple[list[Reals], NDArray[np.bool_]]]:
+        """For some patients at a time, each draw of their features, and who lies outside."""
+        wanted, count = self.wanted, len(self.values)
+        if model.course is not None:
+            dated = not set(wanted).isdisjoint(self.study.repeated)
+            for line in timelines(model.course, cohort, dated):
+                yield [own[:, wanted] for own in line.draws(count, rng)], np.array([line.outside()])
+            return
+        for part, posterior in condition(model.generator, cohort, present=wanted):
+            drawn = (
+                transfer.drawn(part, posterior, self.settings, own) for own in rng.spawn(count)
+            )
+            yield [own[:, wanted] for own in drawn], transfer.outside(part, posterior)
 
     def _titles(self) -> dict[str, list[int]]:
         """A feature goes on its visit's rows. Without such rows it gets a column of its own."""
@@ -129,9 +148,13 @@ def _columns(model: Model, features: str | Sequence[str]) -> list[int]:
 
 def _with_facts(cohort: Cohort, given: Statements) -> Cohort:
     """What is true of all these patients, written where their table is silent."""
-    values = cohort.values.copy()
+    owners, values = cohort.stacked()
+    values = values.copy()
     for fact in settings(cohort.study, given, "--given"):
         if fact.shift:
             raise FedvambnError(f"--given {quoted(fact.text)}: state one value, with =.")
+        refuse_repeated(cohort.study, [cohort.study.columns[fact.column].name], "--given")
         values[np.isnan(values[:, fact.column]), fact.column] = fact.amount
+    if cohort.study.by_rows:
+        return cohort_of_rows(cohort.study, owners, values)
     return replace(cohort, values=values)

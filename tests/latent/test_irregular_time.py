@@ -7,12 +7,14 @@ false alarms are estimated at under 1 in 100.
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtr
 from typer.testing import CliRunner
 
 import fedvambn
 from fedvambn.cli import app
 from fedvambn_client.operation.snapshots import Snapshots
 from fedvambn_client.reading import read_cohort
+from fedvambn_server.rows.kernels import _weights
 from fedvambn_shared.privacy.plan import Terms
 from fedvambn_shared.study import parse_study
 
@@ -77,10 +79,10 @@ def error(guess, truth):
 
 
 def test_virtual_patients_have_the_kernel(model):
-    """The true length lies between two of the model's, whose mixture misses by up to 0.13."""
+    """The fitted kernel misses by 0.07, and sampling adds a standard error of 0.006."""
     days = [100, 120, 160, 220, 380]
-    table = model.sample(6000, seed=1, days=days).pivot(index="id", columns="day")
-    assert table["slow"].corr().to_numpy() == pytest.approx(kernel(days, days), abs=0.17)
+    table = model.sample(20_000, seed=1, days=days).pivot(index="id", columns="day")
+    assert table["slow"].corr().to_numpy() == pytest.approx(kernel(days, days), abs=0.1)
     assert table["slow"].std().to_numpy() == pytest.approx(1, abs=0.15)
     assert table["x"][100].corr(table["age"][100]) == pytest.approx(0.69, abs=0.1)
     assert (table["age"].nunique(axis=1) == 1).all()
@@ -119,13 +121,22 @@ def test_draws_cover_the_truth(model, holes):
 
 
 def test_a_private_kernel_beats_the_last_value(holes):
-    """The ratio is usually 0.56, and was at worst 0.83 in 17 fits. False alarms: under 1%."""
+    """The ratio was RATIO. False alarms: under 1%."""
     table, truth, _ = holes
     private = fedvambn.fit(FIELDS, patients(PATIENTS, 0), epsilon=8, notify=lambda note: None)
     filled = private.impute(table, notify=lambda note: None)["slow"][truth.index]
-    assert error(filled, truth) < error(table["slow"].ffill()[truth.index], truth)
+    assert error(filled, truth) < 0.6 * error(table["slow"].ffill()[truth.index], truth)
     stages = private.inspect()["stages"]
     assert sum(stage["rho"] for stage in stages) == pytest.approx(private.inspect()["rho"])
+
+
+def test_noise_that_hides_what_is_new_in_a_row_does_not_rule_it_out(model):
+    """One private fit in twelve reads none. Without any, close visits make guesses overshoot."""
+    course = model.fitted.course
+    gaps = np.r_[0, course.lengths]
+    design = 1 - course.kernels(np.r_[0, gaps])[:, 0, 1:].T
+    change, centre = 1 - kernel(0, gaps), np.full(design.shape[1], 1 / design.shape[1])
+    assert _weights(design, change, np.full(len(gaps), 0.01), centre)[-1] > 0.009
 
 
 def test_the_command_samples_at_any_day(model, tmp_path):
@@ -226,3 +237,86 @@ def test_the_command_imputes_at_a_day_without_a_visit(model, tmp_path):
     assert filled["note"][0] == "asked"
     with pytest.raises(fedvambn.FedvambnError, match="Give each row its day"):
         model.impute(pd.DataFrame({"id": [1, 1], "age": 0.5}), notify=lambda note: None)
+
+
+def test_predictions_at_a_day_are_those_of_the_true_process(model):
+    """From the rows up to day 200, though the table also has later ones and one on day 230."""
+    table = patients(80, 3)
+    table = pd.concat([table, table.groupby("id").head(1).assign(day=230, slow=7.0)])
+    found = model.predict(table, ["slow", "slow>0"], days=[230, 215], through=200)
+    exact = []
+    for _, own in table.groupby("id"):
+        day, slow = own[own["day"] <= 200][["day", "slow"]].to_numpy().T
+        weights = np.linalg.solve(kernel(day, day) + 0.01 * np.eye(len(day)), kernel(day, 230))
+        exact.append((weights @ slow, np.sqrt(1.01 - weights @ kernel(day, 230))))
+    mean, spread = np.array(exact).T
+    assert error(found["slow@230 mean"], mean) < 0.15
+    assert error(found["slow@230>0"], ndtr(mean / spread)) < 0.08
+    widths = [found[f"slow@{day} 95%"] - found[f"slow@{day} 5%"] for day in (215, 230)]
+    assert widths[0].mean() < widths[1].mean() == pytest.approx(3.29 * spread.mean(), rel=0.15)
+    whole = model.distribution(table, "slow", day=230, through=200)
+    assert (whole @ whole.columns).tolist() == pytest.approx(found["slow@230 mean"], abs=0.05)
+
+
+def test_a_target_is_hidden_on_its_day_alone(model):
+    table = pd.DataFrame({"id": [1, 1, 2], "day": [100, 103, 100], "slow": [1.5, -3, 1.5]})
+    found = model.predict(table, "slow", days=[103])["slow@103 mean"]
+    assert found.tolist() == pytest.approx([1.48, 1.48], abs=0.15)
+
+
+def test_once_only_targets_are_predicted_from_the_rows(model):
+    table = patients(150, 4)
+    truth = table.groupby("id").first()
+    assert error(model.predict(table, "age")["age mean"], truth["age"].to_numpy()) < 0.5
+    drug = model.predict(table, "arm")["arm=drug"].to_numpy()
+    assert np.mean((drug > 0.5) == (truth["arm"] == "drug")) > 0.8
+
+
+def test_the_command_predicts_for_patients_without_a_visit(model, tmp_path):
+    model.save(tmp_path / "model")
+    (tmp_path / "a.csv").write_text("id,age,arm\n7,1,drug\n8,1,placebo\n")
+    words = f"predict {tmp_path}/model {tmp_path}/a.csv --target x --day 390 --out {tmp_path}/b.csv"
+    assert CliRunner().invoke(app, words.split()).exit_code == 0
+    found = pd.read_csv(tmp_path / "b.csv")["x@390 mean"]
+    assert found.tolist() == pytest.approx([2.16, 0.7], abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "words"),
+    [
+        ("slow", {}, "Say when"),
+        ("slow", {"days": [500]}, "from 0 to 400"),
+        ("age", {"days": [5]}, "measured once"),
+        ("day", {"days": [5]}, "says when a row is"),
+        ("age", {"through": "W20"}, "is no day"),
+    ],
+)
+def test_a_prediction_without_meaning_is_refused(model, target, options, words):
+    with pytest.raises(fedvambn.FedvambnError, match=words):
+        model.predict(patients(2, 0), target, **options)
+
+
+def test_a_steady_patient_gets_narrower_predictions(model):
+    noise = np.random.default_rng(0).normal(size=20)
+    table = pd.DataFrame({"id": np.repeat([1, 2], 20), "day": np.tile(np.arange(20) * 5, 2)})
+    table = table.assign(age=0, arm="placebo", x=np.r_[0.1 * noise, 0.7 * noise].round(2))
+    found = model.predict(table, "x", days=[102])
+    widths = (found["x@102 95%"] - found["x@102 5%"]).tolist()
+    assert widths == pytest.approx(3.29 * noise.std() * np.array([0.1, 0.7]), rel=0.35)
+
+
+def test_features_are_added_to_each_row(model):
+    table, quiet = patients(100, 5).sample(frac=1, random_state=0), {"notify": lambda note: None}
+    table.loc[table["id"] == 3, "slow"] = 7.5
+    wider = model.add_features(
+        table.drop(columns=["x", "arm"]), "x", seed=0, given="arm=drug", **quiet
+    )
+    assert wider["day"].tolist() == table["day"].tolist()
+    slopes = np.linalg.lstsq(np.c_[wider["age"], wider["day"] / 400], wider["x"].astype(float))[0]
+    assert slopes == pytest.approx([0.7, 1.5], abs=0.25)
+    assert "3" in wider.attrs["outside"] and len(wider.attrs["outside"]) < 8
+    undated = model.add_features(table[["id", "arm"]], "age", draws=2, seed=0, **quiet)
+    assert len(undated) == 2 * len(table)
+    assert (undated.groupby(["draw", "id"])["age"].nunique() == 1).all()
+    with pytest.raises(fedvambn.FedvambnError, match="--do needs planned visits"):
+        model.add_features(table, "x", do="arm=drug")

@@ -158,10 +158,12 @@ def _readings(
 
 def _weights(design: Reals, change: Reals, error: Reals, centre: Reals) -> Reals:
     """Shares that add up to 1, by least squares with a prior around `centre`."""
-    whole = 300.0
-    left = [design / error[:, None], np.eye(len(centre))[1:] / WEIGHT_DOUBT, whole + 0 * centre]
-    right = np.r_[change / error, centre[1:] / WEIGHT_DOUBT, whole]
-    weights = nnls(np.vstack(left), right, maxiter=1000)[0]
+    whole, weights = 300.0, centre
+    for _ in range(3):  # the prior has heavy tails, or it would smear a kernel of one length
+        doubt = np.hypot(WEIGHT_DOUBT, weights - centre)
+        left = [design / error[:, None], np.diag(1 / doubt)[1:], whole + 0 * centre]
+        right = np.r_[change / error, (centre / doubt)[1:], whole]
+        weights = nnls(np.vstack(left), right, maxiter=1000)[0]
     # A process taken for smoother than it is overshoots, so what may be new in a row is kept.
     weights[-1] = max(weights[-1], min(error.min(), 0.1), 1e-5)
     return np.asarray(weights / weights.sum())

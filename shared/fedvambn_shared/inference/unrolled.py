@@ -1,27 +1,36 @@
 """A patient's irregular visits as one normal distribution, for the routine that conditions."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtri, ndtr, softmax
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import Distribution
+from fedvambn_shared.inference.intervals import moments
 from fedvambn_shared.inference.latent import MOST_QUESTIONS, REACH, Latent
 from fedvambn_shared.inference.posterior import Posterior
+from fedvambn_shared.inference.transfer import UNUSUAL
 from fedvambn_shared.likelihoods import MISSING, Reals
-from fedvambn_shared.model.course import Course
+from fedvambn_shared.model.course import Course, Positions
 from fedvambn_shared.statistics.rows import as_patients
+
+_SHARP = 0.02  # a score known to within this variance counts as measured
+_MOST_WEIGHED = 48  # rows; so many settle two factors
+_LOG_SCALES = np.array(list(product(np.linspace(-3, 1.5, 10), repeat=2)))  # smooth, new
+_LOG_PRIOR = -2.5 * np.log1p((_LOG_SCALES / 0.4) ** 2 / 4).sum(1)  # Student's t, with 4 degrees
 
 
 class Unrolled(Latent):
     """The once-only questions, then the repeated values' questions on each day in turn.
 
-    `places` is days by the model's questions: where each stands here, or -1.
+    `places` is days by the model's questions: where each stands here, or -1. `low` and `high`,
+    laid out alike, bound the patient's scores.
     """
 
-    def __init__(self, course: Course, days: Reals) -> None:
+    def __init__(self, course: Course, days: Reals, low: Reals, high: Reals) -> None:
         latent, still = course.latent, course.still
         fields = [latent.layout.fields[latent.questions[q].field] for q in course.moving]
         valued = np.array([field.kind == "value" for field in fields])
@@ -41,9 +50,14 @@ class Unrolled(Latent):
         intercepts, slopes, _ = course.regression
         later, slopes = slice(len(still), None), slopes[self.sources]
         self.means = intercepts[self.sources] + latent.means[:, still] @ slopes.T
-        self.means[:, later] += course.drift(days)[..., valued].reshape(len(self.means), -1)
+        drift, kernels = course.drift(days)[..., valued], course.kernels(days)
+        self.means[:, later] += drift.reshape(len(self.means), -1)
         self.covariance = slopes @ latent.covariance[np.ix_(still, still)] @ slopes.T
-        over_time = np.tensordot(course.kernels(days), roots @ roots.mT, (0, 0))
+        _, scores, blurs = moments(low[:, moving], high[:, moving])
+        scores = scores - np.tensordot(self.chances, drift, 1)
+        for q, sizes in enumerate((roots**2).sum(2).T):
+            roots[1:, q] *= _own_scales(kernels, sizes, scores[:, q], blurs[:, q])[:, None]
+        over_time = np.tensordot(kernels, roots @ roots.mT, (0, 0))
         self.covariance[later, later] += over_time.swapaxes(1, 2).reshape(
             len(days) * len(moving), -1
         )
@@ -53,29 +67,57 @@ class Unrolled(Latent):
         return np.asarray(vectors * np.sqrt(values.clip(0)) @ rng.standard_normal((len(values), n)))
 
 
-def timelines(course: Course, cohort: Cohort) -> Iterator["Timeline"]:
-    """One for each patient. A missing day is refused at once, before any is worked out."""
+def _own_scales(kernels: Reals, sizes: Reals, scores: Reals, blurs: Reals) -> Reals:
+    """Factors for one question's kernels but the lasting one, from the patient's own rows.
+
+    Some patients are steadier than others, and under privacy noise the kernel is itself a guess.
+    So the smooth part and the new part each get the posterior mean of a log-normal factor.
+    """
+    sharp = np.flatnonzero(blurs < _SHARP)
+    if len(sharp) < 3:
+        return np.ones(len(sizes) - 1)
+    sharp = sharp[-_MOST_WEIGHED:]
+    parts = kernels[:, sharp[:, None], sharp] * sizes[:, None, None]
+    fixed = 1 + np.diag(blurs[sharp] + 1e-6)  # the patient's level is left free
+    varied = np.tensordot(np.exp(2 * _LOG_SCALES), [parts[1:-1].sum(0), parts[-1]], 1)
+    root = np.linalg.cholesky(fixed + varied)
+    white = np.linalg.solve(root, scores[sharp, None])[..., 0]
+    fit = -(white**2 / 2 + np.log(np.einsum("cii->ci", root))).sum(1)
+    smooth, new = np.exp(softmax(fit + _LOG_PRIOR) @ _LOG_SCALES)
+    return np.append(np.full(len(sizes) - 2, smooth), new)
+
+
+def timelines(course: Course, cohort: Cohort, dated: bool = True) -> Iterator["Timeline"]:
+    """One for each patient. If `dated`, a missing day is refused before any is worked out."""
     time = cohort.study.time or ""
-    if np.isnan(cohort.values[:, cohort.study.position(time)]).any():
+    if dated and np.isnan(cohort.values[:, cohort.study.position(time)]).any():
         raise FedvambnError(f"Some patients have no row with a {time}. Give each row its {time}.")
     return (Timeline(course, cohort.rows_of(patient)) for patient in range(len(cohort)))
 
 
 class Timeline:
-    """What the model makes of one patient's rows, each of which has its day."""
+    """What the model makes of one patient's rows. One without a day has only once-only values."""
 
     def __init__(self, course: Course, rows: Reals) -> None:
         latent, study = course.latent, course.latent.layout.study
-        self._latent, self._rows = latent, rows
-        unrolled = Unrolled(course, rows[:, study.position(study.time or "")])
-        self._places, used = unrolled.places, unrolled.places >= 0
+        self._course, self._latent, self._rows = course, latent, rows
         cells = latent.layout.encode(as_patients(study, rows))
         cells[[field.kind != "value" for field in latent.layout.fields]] = MISSING
         pairs = [latent.bounds(q, cells[x.field], REACH) for q, x in enumerate(latent.questions)]
+        bounds = np.transpose(pairs, (1, 2, 0))
+        days = np.nan_to_num(rows[:, study.position(study.time or "")])
+        unrolled = Unrolled(course, days, *bounds)
+        self._places, used = unrolled.places, unrolled.places >= 0
         low, high = np.empty((2, 1, len(unrolled.sources)))
-        for ends, by_row in zip((low, high), np.transpose(pairs, (1, 2, 0)), strict=True):
+        for ends, by_row in zip((low, high), bounds, strict=True):
             ends[0, self._places[used]] = by_row[used]
+        self._beyond = bool((np.maximum(low, -high) >= REACH).any())
         self._posterior = Posterior(unrolled, low, high, np.zeros(1, np.intp))
+
+    def outside(self) -> bool:
+        """Whether a value is beyond the model's patients, or all are unlikely to go together."""
+        distance, usual = self._posterior.surprise()
+        return self._beyond or bool(distance[0] > chdtri(max(usual[0], 1), UNUSUAL))
 
     def means(self) -> Reals:
         """Rows by the model's questions: the mean of each score, or 0 for the day and for gaps."""
@@ -86,21 +128,38 @@ class Timeline:
         drawn = self._posterior.scores(rng, count)[:, 0].T
         return np.asarray(np.pad(drawn, ((0, 0), (0, 1)))[:, self._places])
 
+    def distribution(self, column: int, rows: Positions) -> Distribution:
+        """Of a column, on each of these rows, where it is blank."""
+        latent, means = self._latent, self.means()
+        f = latent.layout.column_fields[column]
+        likelihood = latent.layout.fields[f].likelihood
+        variable = latent.layout.study.columns[column].variable
+        shares = np.ones((len(rows), likelihood.size))
+        if latent.layout.fields[f].discrete:  # an arm has no normal score
+            own = np.arange(self._rows.shape[1]) == column
+            arms = [
+                Timeline(self._course, np.where(own, n, self._rows)) for n in range(shares.shape[1])
+            ]
+            chances = softmax([arm._posterior.log_probability[0] for arm in arms])
+            return Distribution(variable, likelihood, shares * chances)
+        for q in latent.questions.of_field[f]:
+            spread = np.sqrt(self._posterior.variances(self._places[rows, q].tolist())).T
+            below = ndtr((latent.cuts[q] - means[rows, q, None]) / spread.clip(1e-6))
+            chances, answers = np.diff(below, prepend=0, append=1), latent.questions[q].answers
+            shares *= np.where(answers == MISSING, 1, chances[:, answers])
+        return Distribution(variable, likelihood, shares)
+
     def best_guess(self) -> Reals:
-        """The rows, with the best guess for each blank."""
-        latent, means, filled = self._latent, self.means(), self._rows.copy()
-        for column, f in enumerate(latent.layout.column_fields):
-            if not (blank := np.isnan(filled[:, column])).any():
-                continue
-            likelihood = latent.layout.fields[f].likelihood
-            shares = np.ones((blank.sum(), likelihood.size))
-            for q in latent.questions.of_field[f]:
-                spread = np.sqrt(self._posterior.variances(self._places[blank, q].tolist())).T
-                below = ndtr((latent.cuts[q] - means[blank, q, None]) / spread.clip(1e-6))
-                chances, answers = np.diff(below, prepend=0, append=1), latent.questions[q].answers
-                shares *= np.where(answers == MISSING, 1, chances[:, answers])
-            variable = latent.layout.study.columns[column].variable
-            filled[blank, column] = Distribution(variable, likelihood, shares).best()
+        """The rows, with the median in each blank, or the mode of levels without an order.
+
+        Noise leaves a variable's far tails too heavy. A mean would follow them away from the
+        patient's own rows.
+        """
+        filled = self._rows.copy()
+        for column in np.flatnonzero(np.isnan(filled).any(0)).tolist():
+            blank = np.flatnonzero(np.isnan(filled[:, column]))
+            found = self.distribution(column, blank)
+            filled[blank, column] = found.best() if found.variable.levels else found.quantile(0.5)
         return filled
 
     def draws(self, count: int, rng: np.random.Generator) -> list[Reals]:

@@ -27,7 +27,7 @@ class RowSampler:
     """It leaves the patients of any other study as they are."""
 
     def __init__(self, model: Model, seed: int | None, days: Sequence[float] | None) -> None:
-        self._model, self._days = model, None if days is None else _checked(model.study, days)
+        self._model, self._days = model, None if days is None else checked_days(model.study, days)
         self._step = max(CHUNK_VALUES // patient_size(model, days), 1)
         self._rng = np.random.default_rng(None if seed is None else [seed, 1])
 
@@ -55,7 +55,11 @@ def refuse_rows(study: Study, what: str) -> None:
     if study.by_rows:
         raise FedvambnError(
             f"{what} needs planned visits or none, and the rows of {study.name} are "
-            f"{'cells' if study.cells else 'visits at any day'}. Use sample, impute or embed."
+            + (
+                "cells. Use sample or embed."
+                if study.cells
+                else "visits at any day. Use sample, impute, embed, predict or add-features."
+            )
         )
 
 
@@ -68,7 +72,8 @@ def refuse_repeated(study: Study, labels: Iterable[str], what: str) -> None:
         )
 
 
-def _checked(study: Study, days: Sequence[float]) -> Reals:
+def checked_days(study: Study, days: Sequence[float]) -> Reals:
+    """Rising, each once, and at the decimals of the study."""
     if study.time is None:
         raise FedvambnError("--day needs a study with the key time. Leave it out.")
     variable = study.variables[study.time]
