@@ -196,25 +196,28 @@ class Model:
         data: "Source",
         targets: str | Sequence[str],
         *,
-        through: str | None = None,
+        through: str | float | None = None,
+        days: Sequence[float] | None = None,
         notify: Notify = warnings.warn,
         **options: Unpack["ReadOptions"],
     ) -> pd.DataFrame:
         """For each patient, the probabilities of levels, or the mean and quantiles of numbers.
 
         A target may also be an event, such as "cd4@W96<200". Neither the targets' own values nor
-        those after the visit `through` are looked at. It is patient data.
+        those after the visit `through` are looked at. In a study with `time`, `through` is a day,
+        and a repeated target is predicted on each of `days`. It is patient data.
         """
         from fedvambn.questions.predictions import predict
 
-        return predict(self.fitted, self._read(data, notify, options), targets, through)
+        return predict(self.fitted, self._read(data, notify, options), targets, through, days)
 
     def distribution(
         self,
         data: "Source",
         target: str,
         *,
-        through: str | None = None,
+        through: str | float | None = None,
+        day: float | None = None,
         notify: Notify = warnings.warn,
         **options: Unpack["ReadOptions"],
     ) -> pd.DataFrame:
@@ -222,7 +225,7 @@ class Model:
         from fedvambn.questions.predictions import distribution
 
         reading = self._read(data, notify, options)
-        found = distribution(self.fitted, reading.cohort, target, through)
+        found = distribution(self.fitted, reading.cohort, target, through, day)
         values = pd.Index(found.variable.levels or found.likelihood.centres, name=target)
         return pd.DataFrame(found.shares, pd.Index(reading.ids, name=self.study.patient), values)
 
