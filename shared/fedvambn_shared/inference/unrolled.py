@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from scipy.special import chdtri, ndtr, softmax
+from scipy.special import chdtri, softmax
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
@@ -130,24 +130,19 @@ class Timeline:
 
     def distribution(self, column: int, rows: Positions) -> Distribution:
         """Of a column, on each of these rows, where it is blank."""
-        latent, means = self._latent, self.means()
-        f = latent.layout.column_fields[column]
-        likelihood = latent.layout.fields[f].likelihood
-        variable = latent.layout.study.columns[column].variable
-        shares = np.ones((len(rows), likelihood.size))
-        if latent.layout.fields[f].discrete:  # an arm has no normal score
-            own = np.arange(self._rows.shape[1]) == column
-            arms = [
-                Timeline(self._course, np.where(own, n, self._rows)) for n in range(shares.shape[1])
-            ]
+        layout = self._latent.layout
+        f = layout.column_fields[column]
+        if layout.fields[f].discrete:  # an arm has no normal score
+            own, levels = np.arange(self._rows.shape[1]) == column, layout.fields[f].likelihood.size
+            arms = [Timeline(self._course, np.where(own, n, self._rows)) for n in range(levels)]
             chances = softmax([arm._posterior.log_probability[0] for arm in arms])
-            return Distribution(variable, likelihood, shares * chances)
-        for q in latent.questions.of_field[f]:
-            spread = np.sqrt(self._posterior.variances(self._places[rows, q].tolist())).T
-            below = ndtr((latent.cuts[q] - means[rows, q, None]) / spread.clip(1e-6))
-            chances, answers = np.diff(below, prepend=0, append=1), latent.questions[q].answers
-            shares *= np.where(answers == MISSING, 1, chances[:, answers])
-        return Distribution(variable, likelihood, shares)
+            shares = np.tile(chances, (len(rows), 1))
+        else:
+            places = self._places[np.ix_(rows, self._latent.questions.of_field[f])]
+            variances = self._posterior.variances(places.ravel().tolist()).reshape(places.shape)
+            shares = self._latent.shares(f, self._posterior.means()[0][places], variances + 1e-12)
+        variable = layout.study.columns[column].variable
+        return Distribution(variable, layout.fields[f].likelihood, shares)
 
     def best_guess(self) -> Reals:
         """The rows, with the median in each blank, or the mode of levels without an order.
