@@ -4,6 +4,8 @@ Fits without noise vary only by the coordinator's virtual samples. Going by a ha
 false alarms are estimated at under 1 in 100.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,11 +123,11 @@ def test_draws_cover_the_truth(model, holes):
 
 
 def test_a_private_kernel_beats_the_last_value(holes):
-    """The ratio was RATIO. False alarms: under 1%."""
+    """The ratio lay between 0.49 and 0.54 in 60 fits. False alarms: under 1%."""
     table, truth, _ = holes
     private = fedvambn.fit(FIELDS, patients(PATIENTS, 0), epsilon=8, notify=lambda note: None)
     filled = private.impute(table, notify=lambda note: None)["slow"][truth.index]
-    assert error(filled, truth) < 0.6 * error(table["slow"].ffill()[truth.index], truth)
+    assert error(filled, truth) < 0.57 * error(table["slow"].ffill()[truth.index], truth)
     stages = private.inspect()["stages"]
     assert sum(stage["rho"] for stage in stages) == pytest.approx(private.inspect()["rho"])
 
@@ -137,6 +139,16 @@ def test_noise_that_hides_what_is_new_in_a_row_does_not_rule_it_out(model):
     design = 1 - course.kernels(np.r_[0, gaps])[:, 0, 1:].T
     change, centre = 1 - kernel(0, gaps), np.full(design.shape[1], 1 / design.shape[1])
     assert _weights(design, change, np.full(len(gaps), 0.01), centre)[-1] > 0.009
+
+
+def test_rows_that_defy_a_stiff_kernel_still_get_sober_guesses(model):
+    weights = np.zeros_like(model.fitted.course.weights)
+    weights[[0, -2]] = 0.5
+    course = replace(model.fitted.course, weights=weights)
+    table = patients(20, 6).assign(id=lambda t: t["id"] // 4, age=0, arm="drug")
+    table.loc[::5, "slow"] = np.nan
+    filled = fedvambn.Model(replace(model.fitted, course=course)).impute(table)
+    assert filled["slow"][::5].abs().max() < 2.5
 
 
 def test_the_command_samples_at_any_day(model, tmp_path):
@@ -299,10 +311,10 @@ def test_a_prediction_without_meaning_is_refused(model, target, options, words):
 def test_a_steady_patient_gets_narrower_predictions(model):
     noise = np.random.default_rng(0).normal(size=20)
     table = pd.DataFrame({"id": np.repeat([1, 2], 20), "day": np.tile(np.arange(20) * 5, 2)})
-    table = table.assign(age=0, arm="placebo", x=np.r_[0.1 * noise, 0.7 * noise].round(2))
+    table = table.assign(age=0, arm="placebo", x=np.r_[0.2 * noise, 0.7 * noise].round(2))
     found = model.predict(table, "x", days=[102])
     widths = (found["x@102 95%"] - found["x@102 5%"]).tolist()
-    assert widths == pytest.approx(3.29 * noise.std() * np.array([0.1, 0.7]), rel=0.35)
+    assert widths == pytest.approx(3.29 * noise.std() * np.array([0.2, 0.7]), rel=0.35)
 
 
 def test_features_are_added_to_each_row(model):

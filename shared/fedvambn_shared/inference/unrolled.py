@@ -18,6 +18,7 @@ from fedvambn_shared.model.course import Course, Positions
 from fedvambn_shared.statistics.rows import as_patients
 
 _SHARP = 0.02  # a score known to within this variance counts as measured
+_LEAST_NEW = 3e-3  # variance in each row; rows that defy a stiffer process keep it from settling
 _MOST_WEIGHED = 48  # rows; so many settle two factors
 _LOG_SCALES = np.array(list(product(np.linspace(-3, 1.5, 10), repeat=2)))  # smooth, new
 _LOG_PRIOR = -2.5 * np.log1p((_LOG_SCALES / 0.4) ** 2 / 4).sum(1)  # Student's t, with 4 degrees
@@ -57,7 +58,9 @@ class Unrolled(Latent):
         scores = scores - np.tensordot(self.chances, drift, 1)
         for q, sizes in enumerate((roots**2).sum(2).T):
             roots[1:, q] *= _own_scales(kernels, sizes, scores[:, q], blurs[:, q])[:, None]
-        over_time = np.tensordot(kernels, roots @ roots.mT, (0, 0))
+        carried = roots @ roots.mT
+        carried[-1] += _LEAST_NEW * np.eye(len(moving))
+        over_time = np.tensordot(kernels, carried, (0, 0))
         self.covariance[later, later] += over_time.swapaxes(1, 2).reshape(
             len(days) * len(moving), -1
         )
