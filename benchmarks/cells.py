@@ -99,7 +99,8 @@ def likeness(table, expression):
             [logs(model.draw(rows[:, :first], rng)[:, first:]) - centre for _ in range(10)]
         )
         own, found[f"clear, {prior}"] = placed(virtual)
-        truth, guess = (np.nan_to_num(np.corrcoef(cells.T)[pairs]) for cells in (real, virtual))
+        with np.errstate(invalid="ignore"):  # a gene may have no count at all
+            truth, guess = (np.nan_to_num(np.corrcoef(own.T)[pairs]) for own in (real, virtual))
         found[f"shares, {prior}"] = np.abs(own - shares).sum() / 2
         found[f"correlation, {prior}"] = np.linalg.norm(guess - truth) / np.linalg.norm(truth)
     return found

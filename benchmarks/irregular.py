@@ -122,9 +122,9 @@ def measure(name, folder, epsilons):
         ).fillna(means),
     }
     study = {"name": name, "patient": "patient", "time": "day", "modules": modules}
-    for epsilon in epsilons:
+    for turn, epsilon in enumerate(epsilons, 1):
         label = f"epsilon {epsilon:g}" if epsilon else "no privacy"
-        guesses[f"fedvambn, {label}"] = imputed(study, known[~held], known, epsilon)[names]
+        guesses[f"fit {turn}, {label}"] = imputed(study, known[~held], known, epsilon)[names]
         if name == "pbcseq" and not epsilon:
             guesses[f"snapped visits, {label}"] = snapped(modules, known, held, names, epsilon)
     truth, rows = table[names], {}

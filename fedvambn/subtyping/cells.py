@@ -25,7 +25,7 @@ def encode_cells(expression: Expression, cells: Cohort) -> Codes:
 
 def per_10000(expression: Expression, cells: Cohort) -> Cohort:
     """With counts as parts of their cell's total, so that depth marks no type."""
-    values = cells.values.copy()
+    values = cells.values.copy(order="F")  # they are read a gene at a time
     counts = values[:, len(expression.study.columns) :]
     counts[:] = (counts * 1e4 / counts.sum(1, keepdims=True).clip(1)).round(1)
     return Cohort(cells.study, values, cells.attended)

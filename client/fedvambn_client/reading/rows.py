@@ -116,7 +116,8 @@ def _by_row(
         [column for column in columns if column.feed.name in study.variables],
     )
     clipped.update(placing.clipped)
-    table, held = np.full((len(rows), len(places)), np.nan), np.zeros(len(places), bool)
+    table = np.full((len(rows), len(places)), np.nan, order="F")  # filled a column at a time
+    held = np.zeros(len(places), bool)
     table[:, : len(study.columns)] = placing.values
     held[[places[column.feed.name] for column in columns]] = True
     genes = [column for column in columns if column.feed.name not in study.variables]
