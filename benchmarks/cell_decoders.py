@@ -18,7 +18,7 @@ from shortcut import DELTA
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
-from fedvambn_shared.model.expression import SIZE_PRECISION
+from fedvambn_shared.generation.expression import SIZE_PRECISION
 from fedvambn_shared.privacy.accounting import noise_level, rho_for
 
 UNITS, ROUNDS = 24, 6

@@ -23,7 +23,7 @@ from torch import nn
 
 from fedvambn.subtyping import DRAWS, MOST_SUBTYPES
 from fedvambn.subtyping.mixture import memberships
-from fedvambn_shared.inference.codes import encode
+from fedvambn_shared.model.codes import encode
 from fedvambn_shared.simulation import simulate
 
 SUBTYPES, SITES, SEEDS = 3, 3, range(10)

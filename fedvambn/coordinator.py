@@ -1,7 +1,7 @@
 """Coordinating a fit between hospitals. Each function takes the coordinator's folder first."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from fedvambn_shared.deployment.documents import is_running
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.privacy.plan import Budget
+from fedvambn_shared.progress import Progress, unwatched
 
 if TYPE_CHECKING:
     from fedvambn_server.operation.running import Rehearsed
@@ -101,7 +102,7 @@ def propose(
 def run(
     folder: Path | str,
     plan: str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
+    progress: Progress = unwatched,
 ) -> Model:
     """Run or resume a plan, by default the latest. It waits for the sites for as long as it takes.
 
@@ -118,7 +119,7 @@ def run(
 def rehearse(
     folder: Path | str,
     plan: str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
+    progress: Progress = unwatched,
 ) -> "Rehearsed":
     """Run a plan on made-up patients. It needs no approval, reads no data and spends nothing."""
     from fedvambn_server.operation import running

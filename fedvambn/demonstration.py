@@ -1,6 +1,5 @@
 """The whole path on a simulated trial: three sites, one private fit, virtual patients."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.fidelity import effect_size, errors
 from fedvambn_shared.files import atomic_path
+from fedvambn_shared.progress import Progress, unwatched
 from fedvambn_shared.simulation import parkinsons_trial
 from fedvambn_shared.table import write_csv
 
@@ -39,7 +39,7 @@ class Demo:
 def demo(
     epsilon: float = 3.0,
     out: Path | str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
+    progress: Progress = unwatched,
 ) -> Demo:
     """The folder `out` receives study.toml, data.csv, model.vambn and virtual.csv."""
     paths = [] if out is None else _fresh_paths(Path(out))

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urldefrag, urljoin, urlsplit
 
@@ -22,11 +22,10 @@ from fedvambn_shared.deployment.documents import read_file, write_file
 from fedvambn_shared.deployment.seal import MODEL_FILE, SUFFIX, Seal, sha256_of
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
+from fedvambn_shared.progress import Progress, unwatched
 
 MOST_BYTES = 1_100_000_000
 _SEAL_BYTES = 10_000
-
-Progress = Callable[[str, float], None]
 
 
 def fetch(address: str, progress: Progress) -> Path:
@@ -70,7 +69,7 @@ def _seal(url: str, signer: str | None, cache: Path) -> Seal:
     path = urlsplit(url).path
     seal_url = urlsplit(url)._replace(path=path + SUFFIX).geturl()
     try:
-        seal = Seal.parse(b"".join(_download(seal_url, _SEAL_BYTES, lambda *_: None)), "It")
+        seal = Seal.parse(b"".join(_download(seal_url, _SEAL_BYTES, unwatched)), "It")
     except _NotThere as error:
         raise FedvambnError(
             f"There is no signed model at {url}. Check the address; for a file that is not in a "

@@ -31,10 +31,10 @@ from fedvambn_client.reading import read
 from fedvambn_client.reading.cells import meaning, text_of
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
-from fedvambn_shared.inference.codes import code_names, encode
 from fedvambn_shared.inference.guesses import Distribution, best_guesses
 from fedvambn_shared.inference.posterior import condition
 from fedvambn_shared.likelihoods import Reals
+from fedvambn_shared.model.codes import code_names, encode
 from fedvambn_shared.model.rows import refuse_rows
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study

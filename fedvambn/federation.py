@@ -1,6 +1,6 @@
 """A whole federation in one process: the real sites and protocol, without a network."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.flower import ClientApp, Message, context_of
 from fedvambn_shared.grid import BaseGrid
 from fedvambn_shared.privacy.plan import Budget, Plan, Terms, public_identity
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.study import Study
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def fit_locally(
     cohorts: Mapping[str, Cohort],
     epsilon: float | None,
     delta: float,
-    progress: Callable[[str, float], None],
+    progress: Progress,
 ) -> "Model":
     """With `epsilon` None the sites take the same path, but add no noise."""
     from fedvambn_server.protocol.fitting import fit_model  # loads torch

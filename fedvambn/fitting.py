@@ -1,27 +1,19 @@
 """Fitting a model to sites whose data are all on this machine."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Unpack
 
 from fedvambn.federation import fit_locally
-from fedvambn.inputs import (
-    Data,
-    StudyLike,
-    as_study,
-    inputs_of,
-    labelled,
-    protect_inputs,
-    site_cohorts,
-)
+from fedvambn.inputs import Data, StudyLike, as_study, labelled, protect_inputs, site_cohorts
 from fedvambn.model import Model
 from fedvambn_client.reading import ReadOptions
 from fedvambn_server.forecast import forecast
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.privacy.plan import Budget
+from fedvambn_shared.progress import Notify, Progress, unwatched
 
 
 def fit(
@@ -33,8 +25,8 @@ def fit(
     no_privacy: bool = False,
     split_by: str | None = None,
     out: Path | str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
-    notify: Callable[[str], None] = warnings.warn,
+    progress: Progress = unwatched,
+    notify: Notify = warnings.warn,
     **options: Unpack[ReadOptions],
 ) -> Model:
     """Fit one model across sites. Repeated fits on the same patients add up their privacy loss.
@@ -55,7 +47,7 @@ def fit(
         Budget.of(epsilon, delta)
     sources = labelled(data)
     if out is not None:
-        protect_inputs(out, [study, *(i for s in sources.values() for i in inputs_of(s, options))])
+        protect_inputs(out, [study, *sources.values()], options)
     study = as_study(study)
     with nullcontext() if out is None else atomic_path(Path(out)) as part:
         progress("reading", 0.0)

@@ -1,6 +1,6 @@
 """The forms in which users hand over a study and its sites' data."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, cycle
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from fedvambn_client.reading.options import mappings_in
 from fedvambn_client.reading.sources import files_of, listed
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.progress import Notify
 from fedvambn_shared.study import Study, load_study, parse_study
 
 StudyLike = Study | Path | str | Mapping[str, Any]
@@ -37,25 +38,26 @@ def labelled(data: Data) -> dict[str, Source]:
     return {f"site{number}": source for number, source in enumerate(sources, 1)}
 
 
-def protect_inputs(out: Path | str, inputs: Iterable[object]) -> None:
-    """Refuse an output that would replace one of the files that it is made from."""
-    for path in (path for source in inputs for path in files_of(source)):
+def protect_inputs(
+    out: Path | str, inputs: Iterable[object], options: ReadOptions | None = None
+) -> None:
+    """Refuse an output that would replace one of the files that it is made from.
+
+    With `options`, those include the mappings, and the files that they list in a folder.
+    """
+    mappings = mappings_in(options or {})
+    paths = [path for source in inputs for path in files_of(source)]
+    inside = [path for folder in paths for m in mappings for path in listed(folder, m)]
+    for path in *paths, *inside, *(path for m in mappings for path in files_of(m)):
         if path.resolve() == Path(out).resolve():
             raise FedvambnError(f"{out} is also an input, and would be lost. Name another file.")
-
-
-def inputs_of(source: Source, options: ReadOptions) -> list[object]:
-    """All that a reading may open: the mappings, the source, and the files listed in its folder."""
-    mappings = mappings_in(options)
-    inside = [path for folder in files_of(source) for m in mappings for path in listed(folder, m)]
-    return [source, *mappings, *inside]
 
 
 def site_cohorts(
     study: Study,
     sources: Mapping[str, Source],
     split_by: str | None,
-    notify: Callable[[str], None],
+    notify: Notify,
     **options: Unpack[ReadOptions],
 ) -> dict[str, Cohort]:
     """Each site's patients, or an error with the problems of all sources."""
@@ -90,7 +92,7 @@ def site_cohorts(
     return cohorts
 
 
-def _shared_patients(readings: Mapping[str, Reading], notify: Callable[[str], None]) -> list[str]:
+def _shared_patients(readings: Mapping[str, Reading], notify: Notify) -> list[str]:
     """Sites may each number their patients from 1, but equal ids with equal values are a copy."""
     ids = {label: pd.Index(reading.ids) for label, reading in readings.items()}
     problems, reused = [], False

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from fedvambn.questions import Notify, Progress, check_count, check_seed, scenarios
+from fedvambn.questions import check_count, check_seed, scenarios
 from fedvambn_shared import model as shared
 from fedvambn_shared.inference.statements import Statements
 from fedvambn_shared.model.file import read_model, write_model
 from fedvambn_shared.model.rows import patient_size
+from fedvambn_shared.progress import Notify, Progress, unwatched
 from fedvambn_shared.study import Study
 from fedvambn_shared.writing import write_tables
 
@@ -71,7 +72,7 @@ class Model:
         path: Path | str,
         n: int,
         seed: int | None = None,
-        progress: Progress = lambda stage, done: None,
+        progress: Progress = unwatched,
         *,
         do: Statements = (),
         given: Statements = (),
@@ -145,7 +146,7 @@ class Model:
         from fedvambn.questions.features import Widening
 
         found = Widening(
-            self.fitted, data, features, draws, seed, do, given, notify, lambda *_: None, **options
+            self.fitted, data, features, draws, seed, do, given, notify, unwatched, **options
         )
         table = pd.concat(found.tables(), ignore_index=True)
         table.attrs["outside"] = found.outside
@@ -166,7 +167,7 @@ class Model:
         """
         from fedvambn.questions.imputation import impute
 
-        filled = impute(self.fitted, data, draws, seed, notify, lambda *_: None, **options)
+        filled = impute(self.fitted, data, draws, seed, notify, unwatched, **options)
         return pd.concat(filled.tables(), ignore_index=True)
 
     def embed(
@@ -246,7 +247,7 @@ class Model:
         self,
         searches: int | None = None,
         seed: int = 0,
-        progress: Progress = lambda stage, done: None,
+        progress: Progress = unwatched,
     ) -> pd.DataFrame:
         """The model's edges, and all others that a bootstrap search found, the strongest first.
 
@@ -264,7 +265,7 @@ class Model:
         path: Path | str,
         searches: int | None = None,
         seed: int = 0,
-        progress: Progress = lambda stage, done: None,
+        progress: Progress = unwatched,
     ) -> int:
         """Write the graph as "graphml", "cytoscape", "dot", "bnlearn" or "pgmpy".
 
@@ -325,7 +326,7 @@ class Model:
         return f"<Model of {self.study.name!r}. {self.promise()}>"
 
 
-def load(path: Path | str, progress: Progress = lambda stage, done: None) -> Model:
+def load(path: Path | str, progress: Progress = unwatched) -> Model:
     """From a file, or from the address of a published model, which is verified and cached."""
     if str(path).startswith(("https://", "http://")):
         from fedvambn.downloading import fetch

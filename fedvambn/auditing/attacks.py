@@ -27,6 +27,7 @@ from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.privacy.messages import Action, Request
 from fedvambn_shared.privacy.plan import Budget
+from fedvambn_shared.progress import unwatched
 from fedvambn_shared.simulation.stand_ins import made_up
 from fedvambn_shared.statistics import Sums
 from fedvambn_shared.statistics.lookups import Lookups, Matrix
@@ -53,7 +54,7 @@ def record(cohort: Cohort, budget: Budget) -> list[Request]:
     """The requests of a whole fit."""
     recorder = _Recorder()
     with federate(cohort.study, {"site": cohort}, budget) as federation:
-        fit_model(federation.exchange, federation.plan, lambda stage, done: None, recorder)
+        fit_model(federation.exchange, federation.plan, unwatched, recorder)
     return recorder.requests
 
 

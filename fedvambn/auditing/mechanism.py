@@ -1,6 +1,5 @@
 """The audit of the installed code: how large an epsilon can attacks prove?"""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import count
 
@@ -12,6 +11,7 @@ from fedvambn.auditing.bounds import bound_by_counts, bound_by_shift
 from fedvambn.inputs import StudyLike, as_study
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.plan import MAX_SITES, Budget
+from fedvambn_shared.progress import Progress, unwatched
 
 TRIALS = (20, 20_000)
 
@@ -41,7 +41,7 @@ def audit(
     sites: int = 3,
     trials: int = 200,
     confidence: float = 0.95,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
+    progress: Progress = unwatched,
 ) -> pd.DataFrame:
     """Attack the installed code as the coordinator and one site could. No real patient is used.
 

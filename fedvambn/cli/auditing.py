@@ -1,7 +1,7 @@
 """The command that attacks the privacy claim."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,9 +10,13 @@ from fedvambn.cli import options
 from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
 from fedvambn_shared.errors import FedvambnError
 
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
+
 _CODE, _MODEL = "To audit the installed code", "To test a model for membership"
 
 
+@options.reads_data
 def audit(
     study: Annotated[
         Path | None, Argument(help="The study whose requests to replay; a small one if absent.")
@@ -30,15 +34,11 @@ def audit(
     ] = None,
     confidence: Annotated[float, Option(help="Of the bounds or intervals.")] = 0.95,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Attack the installed code, or a model, to test the privacy claim. Spends no privacy."""
     if model and members and others and epsilon is None and study is None:
-        how = options.read_options(missing, clip, decimal, encoding, mapping)
         found = fedvambn.audit_membership(model, members, others, confidence=confidence, **how)
         if as_json:
             show_json(found.to_dict("records"))

@@ -1,7 +1,7 @@
 """Commands on a site's own data."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,7 +9,11 @@ from fedvambn.cli import options
 from fedvambn.cli.output import show, show_json, show_table, tell
 from fedvambn_shared.errors import FedvambnError
 
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
 
+
+@options.reads_data
 def check(
     study: options.StudyFile,
     data: Annotated[
@@ -18,23 +22,19 @@ def check(
     out: Annotated[Path | None, Option(help="Write the cleaned table here.")] = None,
     wide: options.Wide = False,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Check a site's table against the study. Spends no privacy, and shows patient data."""
     from fedvambn import checking
-    from fedvambn.inputs import inputs_of, protect_inputs
+    from fedvambn.inputs import protect_inputs
     from fedvambn_client.reading import join
 
     try:
-        how = options.read_options(missing, clip, decimal, encoding, mapping)
         source = data[0] if len(data) == 1 else join(*data)
         checked = checking.check(study, source, **how)
         if out is not None:
-            protect_inputs(out, [study, *inputs_of(source, how)])
+            protect_inputs(out, [study, source], how)
             checked.save(out, wide)
     except FedvambnError as error:
         if as_json:

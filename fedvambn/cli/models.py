@@ -1,7 +1,7 @@
 """Commands that make, use and describe a model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,7 +9,11 @@ import fedvambn
 from fedvambn.cli import options
 from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
 
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
 
+
+@options.reads_data
 def fit(
     study: options.StudyFile,
     data: Annotated[list[Path], Argument(help="One table, or folder of tables, for each site.")],
@@ -23,11 +27,8 @@ def fit(
         str | None, Option(metavar="COLUMN", help="Each of its values is a site, and is public.")
     ] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Fit a model across sites whose tables are all on this machine."""
     with progress_bar() as progress:
@@ -41,7 +42,7 @@ def fit(
             out=out,
             progress=progress,
             notify=tell,
-            **options.read_options(missing, clip, decimal, encoding, mapping),
+            **how,
         )
     if as_json:
         show_json(model.inspect())

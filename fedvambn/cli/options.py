@@ -1,12 +1,11 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
-
-if TYPE_CHECKING:
-    from fedvambn_client.reading import ReadOptions
 
 _READING = "How to read the data"
 
@@ -60,13 +59,25 @@ Decimal = Annotated[
 Encoding = Annotated[str, Option(metavar="NAME", help="Such as cp1252.", rich_help_panel=_READING)]
 
 
-def read_options(
-    missing: Missing, clip: Clip, decimal: Decimal, encoding: str, mapping: Map = None
-) -> "ReadOptions":
-    return {
-        "mapping": mapping,
-        "missing": missing or (),
-        "clip": clip or (),
-        "decimal": decimal,
-        "encoding": encoding,
-    }
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options on how to read a table. The command gets them together, as `how`."""
+
+    def with_options(
+        *,
+        mapping: Map = None,
+        missing: Missing = None,
+        clip: Clip = None,
+        decimal: Decimal = None,
+        encoding: Encoding = "utf-8",
+        **own: Any,
+    ) -> None:
+        listed = {"mapping": mapping, "missing": missing or (), "clip": clip or ()}
+        command(**own, how=listed | {"decimal": decimal, "encoding": encoding})
+
+    # Typer reads a command's options from these.
+    parameters = [*signature(command).parameters.values()][:-1]
+    parameters += [*signature(with_options).parameters.values()][:-1]
+    vars(with_options)["__signature__"] = Signature(parameters)
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
+    return with_options

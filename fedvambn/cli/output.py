@@ -4,14 +4,15 @@ Users' text is never taken for markup or terminal codes.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import box
+from rich import box, progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
+
+from fedvambn_shared.progress import Progress
 
 _results = Console()
 _messages = Console(stderr=True)
@@ -49,11 +50,11 @@ def tell(text: str, heading: str = "Note:") -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress_bar() -> Iterator[Progress]:
     """Yield a function that takes a stage's name and the share done. Silent off a terminal."""
-    stage = TextColumn("{task.description:<10}", markup=False)
-    with Progress(
-        *(stage, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()),
+    stage = progress.TextColumn("{task.description:<10}", markup=False)
+    with progress.Progress(
+        *(stage, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()),
         console=_messages,
         transient=True,
         redirect_stdout=False,

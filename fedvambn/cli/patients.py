@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Patients = Annotated[Path, Argument(help="Your patients. It may lack some of the model's columns.")]
 
 
+@options.reads_data
 def impute(
     model: options.ModelFile,
     data: Patients,
@@ -26,18 +27,15 @@ def impute(
     ] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same draws.")] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Fill in a table's blanks from each patient's other variables and visits."""
+    from fedvambn.inputs import protect_inputs
     from fedvambn.questions.imputation import impute
     from fedvambn_shared.writing import write_tables
 
-    how = options.read_options(missing, clip, decimal, encoding, mapping)
-    _protect([out], model, data, how)
+    protect_inputs(out, [model, data], how)
     with progress_bar() as progress:
         fitted = fedvambn.load(model, progress).fitted
         filled = impute(fitted, data, draws, seed, tell, progress, **how)
@@ -47,6 +45,7 @@ def impute(
     _finish(out, facts, what, as_json)
 
 
+@options.reads_data
 def embed(
     model: options.ModelFile,
     data: Patients,
@@ -59,11 +58,8 @@ def embed(
     umap: Annotated[bool, Option("--umap", help="Lay out the picture with UMAP.")] = False,
     seed: Annotated[int, Option(help="The same seed gives the same subtypes.")] = 0,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Write each patient's or cell's codes, and with --clusters their subtype."""
     from fedvambn.inputs import protect_inputs
@@ -74,11 +70,10 @@ def embed(
         raise FedvambnError("--count and --plot are about subtypes. Add --clusters.")
     if umap and not plot:
         raise FedvambnError("--umap lays out a picture. Name its file with --plot.")
-    how = options.read_options(missing, clip, decimal, encoding, mapping)
-    _protect([out, plot] if plot else [out], model, data, how)
+    protect_inputs(out, [model, data], how)
     if plot:
         check_picture(plot, umap)
-        protect_inputs(plot, [out])
+        protect_inputs(plot, [model, data, out], how)
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
         unit = "cells" if loaded.study.cells else "patients"
@@ -98,6 +93,7 @@ def embed(
     _finish(out, facts, f"the codes of {len(table):,} {unit}", as_json)
 
 
+@options.reads_data
 def predict(
     model: options.ModelFile,
     data: Patients,
@@ -113,17 +109,14 @@ def predict(
         Option(help="When to predict a repeated variable, in a study with time. May be repeated."),
     ] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Give each patient's probability of a level, or their distribution of a number."""
+    from fedvambn.inputs import protect_inputs
     from fedvambn_shared.writing import write_tables
 
-    how = options.read_options(missing, clip, decimal, encoding, mapping)
-    _protect([out], model, data, how)
+    protect_inputs(out, [model, data], how)
     with progress_bar() as progress:
         loaded = fedvambn.load(model, progress)
         progress("predicting", 0.0)
@@ -131,13 +124,6 @@ def predict(
         write_tables(loaded.study, [table], out)
     facts = {"patients": len(table), "columns": list(table.columns)}
     _finish(out, facts, f"predictions for {len(table):,} patients", as_json)
-
-
-def _protect(outs: list[Path], model: str, data: Path, how: "ReadOptions") -> None:
-    from fedvambn.inputs import inputs_of, protect_inputs
-
-    for out in outs:
-        protect_inputs(out, [model, *inputs_of(data, how)])
 
 
 def _finish(out: Path, facts: dict[str, Any], what: str, as_json: bool) -> None:

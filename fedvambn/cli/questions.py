@@ -1,13 +1,16 @@
 """Commands that put questions to a model. None of them spends privacy."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import fedvambn
 from fedvambn.cli import options
 from fedvambn.cli.output import progress_bar, show, show_json, show_table, tell
+
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
 
 _OUTCOME = "A column, such as cd4@W20, or an endpoint's name."
 
@@ -88,6 +91,7 @@ def power(
         show(f"Patients for {wanted}% power: {f'{size:,}' if size else 'more than any trial has'}")
 
 
+@options.reads_data
 def add_features(
     model: options.ModelFile,
     data: Annotated[Path, Argument(help="Another study's patients.")],
@@ -101,24 +105,21 @@ def add_features(
         Option(metavar="FACT", help="True of all these patients, if DATA lacks it: 'arm=placebo'."),
     ] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Draw, for real patients, features that only the model's study measured."""
     from fedvambn.inputs import protect_inputs
     from fedvambn.questions.features import Widening
     from fedvambn_shared.writing import write_tables
 
-    protect_inputs(out, [model, data, *(mapping or ())])
+    protect_inputs(out, [model, data], how)
     notes: list[str] = []
     with progress_bar() as progress:
         fitted = fedvambn.load(model, progress).fitted
         found = Widening(
             *(fitted, data, features, draws, seed, do or (), given or (), notes.append, progress),
-            **options.read_options(missing, clip, decimal, encoding, mapping),
+            **how,
         )
         write_tables(fitted.study, found.tables(), out)
     for note in [*notes, f"{out} is patient data. Keep it where {data} is kept."]:
@@ -130,16 +131,14 @@ def add_features(
         show(f"Wrote {found.patients:,} patients to {out}, drawn given {', '.join(found.shared)}.")
 
 
+@options.reads_data
 def log_likelihood(
     model: options.ModelFile,
     data: Annotated[list[Path], Argument(help="Tables to compare, such as training and test.")],
     out: Annotated[Path | None, Option(help="Where to write each patient's figure.")] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Give the mean log-likelihood of each table's patients."""
     from fedvambn.inputs import protect_inputs
@@ -147,11 +146,8 @@ def log_likelihood(
     from fedvambn_shared.writing import write_tables
 
     if out is not None:
-        protect_inputs(out, [model, *data, *(mapping or ())])
-    loaded, how = (
-        fedvambn.load(model),
-        options.read_options(missing, clip, decimal, encoding, mapping),
-    )
+        protect_inputs(out, [model, *data], how)
+    loaded = fedvambn.load(model)
     tables, rows = [], list[dict[str, Any]]()
     for path in data:
         table = loaded.log_likelihood(path, notify=tell, **how)

@@ -1,7 +1,7 @@
 """The command that writes a model's report."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -9,7 +9,11 @@ import fedvambn
 from fedvambn.cli import options
 from fedvambn.cli.output import progress_bar, show, show_json, tell
 
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
 
+
+@options.reads_data
 def report(
     model: options.ModelFile,
     out: Annotated[Path, Option(help="Where to write the page (HTML).")],
@@ -24,14 +28,10 @@ def report(
         int | None, Option(help="Behind the edge strengths. By default 5 to 200, by size.")
     ] = None,
     as_json: options.AsJson = False,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Write one page on a model: its privacy, effects, graph and patients. Spends no privacy."""
-    how = options.read_options(missing, clip, decimal, encoding, mapping)
     with progress_bar() as progress:
         made = fedvambn.report(
             model,

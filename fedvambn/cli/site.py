@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,6 +11,9 @@ from fedvambn.cli import options
 from fedvambn.cli.output import show, show_json, show_table, tell
 from fedvambn.cli.service import local_time, until_stopped
 from fedvambn_shared.errors import FedvambnError
+
+if TYPE_CHECKING:
+    from fedvambn_client.reading import ReadOptions
 
 app = typer.Typer(no_args_is_help=True, help="Take part in fits as a hospital.")
 
@@ -63,25 +66,21 @@ def confirm(
 
 
 @app.command()
+@options.reads_data
 def approve(
     plan: Annotated[Path, Argument(help="The plan file from the coordinator.")],
     data: Annotated[Path | None, Option(help="Another table than that in site.toml.")] = None,
     yes: Annotated[bool, Option("--yes", help="Approve without asking.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only check, and show the page.")] = False,
     folder: Folder = _HERE,
-    mapping: options.Map = None,
-    missing: options.Missing = None,
-    clip: options.Clip = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8",
+    *,
+    how: "ReadOptions",
 ) -> None:
     """Check the data, show what a plan would do, and on your word freeze the data for it."""
     from fedvambn import site
     from fedvambn.cli.approval import show_review
 
-    review = site.review(
-        folder, plan, data, **options.read_options(missing, clip, decimal, encoding, mapping)
-    )
+    review = site.review(folder, plan, data, **how)
     show_review(review)
     for note in review.reading.notes:  # they may quote values, so they are not part of the page
         tell(note)

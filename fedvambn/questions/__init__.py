@@ -1,12 +1,9 @@
 """Researchers' questions, answered from a model alone and at no cost in privacy."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from numbers import Integral
 
 from fedvambn_shared.errors import FedvambnError
-
-Notify = Callable[[str], None]
-Progress = Callable[[str, float], None]
 
 
 def check_count(what: str, count: object, most: int, least: int = 1, otherwise: str = "") -> None:

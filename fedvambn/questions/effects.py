@@ -7,13 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from fedvambn.questions import Notify
 from fedvambn_server.uncertainty.effects import estimate
 from fedvambn_server.uncertainty.replica import replica_of
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.statements import level_of
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.rows import refuse_repeated
+from fedvambn_shared.progress import Notify
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Study
 from fedvambn_shared.study.schema import Effect

@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedvambn.questions import Notify, Progress, check_count, check_seed, unused
+from fedvambn.questions import check_count, check_seed, unused
 from fedvambn.questions.filling import MOST_DRAWN, Filling, read_patients
 from fedvambn.questions.scenarios import assumptions
 from fedvambn_client.reading import ReadOptions, Source
 from fedvambn_client.reading.given import as_given
 from fedvambn_shared.cohort import Cohort, cohort_of_rows
+from fedvambn_shared.course.timeline import timelines
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference import transfer
 from fedvambn_shared.inference.posterior import condition
 from fedvambn_shared.inference.statements import Statements, columns_named, settings
-from fedvambn_shared.inference.unrolled import timelines
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.rows import refuse_repeated, refuse_rows
+from fedvambn_shared.progress import Notify, Progress
 from fedvambn_shared.spelling import quoted
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedvambn.questions import Notify, unused
+from fedvambn.questions import unused
 from fedvambn_client.reading import Reading, ReadOptions, Source, read
 from fedvambn_client.reading.cells import BLANKS, meaning, text_of
 from fedvambn_client.reading.given import Given
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
+from fedvambn_shared.progress import Notify
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import typed
 

@@ -9,12 +9,13 @@ from typing import Any
 import networkx as nx
 import pandas as pd
 
-from fedvambn.questions import Progress, check_count, check_seed, unused
+from fedvambn.questions import check_count, check_seed, unused
 from fedvambn_server.uncertainty.replica import replica_of
 from fedvambn_server.uncertainty.strengths import edge_shares, usual_searches
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.model import Model
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.spelling import quoted, suggestion
 
 MOST_SEARCHES = 100_000

@@ -4,15 +4,16 @@ from typing import Unpack
 
 import numpy as np
 
-from fedvambn.questions import Notify, Progress, check_count, check_seed
+from fedvambn.questions import check_count, check_seed
 from fedvambn.questions.filling import MOST_DRAWN, Filling, read_patients
 from fedvambn_client.reading import ReadOptions, Source
 from fedvambn_client.reading.given import as_given
+from fedvambn_shared.course.timeline import timelines
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import best_guesses
 from fedvambn_shared.inference.posterior import condition
-from fedvambn_shared.inference.unrolled import timelines
 from fedvambn_shared.model import Model
+from fedvambn_shared.progress import Notify, Progress
 
 
 def impute(

@@ -10,14 +10,14 @@ import pandas as pd
 from fedvambn.questions import unused
 from fedvambn_client.reading import Reading
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.course.process import Course
+from fedvambn_shared.course.timeline import Timeline
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference import guesses
 from fedvambn_shared.inference.guesses import Distribution
 from fedvambn_shared.inference.statements import columns_named, conditions, listed
-from fedvambn_shared.inference.unrolled import Timeline
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.course import Course
 from fedvambn_shared.model.rows import checked_days, refuse_rows
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Study

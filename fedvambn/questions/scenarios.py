@@ -8,13 +8,14 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from fedvambn.questions import Notify, check_count, unused
+from fedvambn.questions import check_count, unused
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.scenarios import Population
 from fedvambn_shared.inference.statements import Setting, Statements, conditions, listed, settings
 from fedvambn_shared.model import Model
 from fedvambn_shared.model.rows import RowSampler, refuse_repeated, refuse_rows
+from fedvambn_shared.progress import Notify
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import to_table, to_wide

@@ -7,9 +7,9 @@ from typing import Unpack
 
 import pandas as pd
 
-from fedvambn.inputs import inputs_of, protect_inputs
+from fedvambn.inputs import protect_inputs
 from fedvambn.model import Model, load
-from fedvambn.questions import Notify, Progress, check_count
+from fedvambn.questions import check_count
 from fedvambn.questions.graphs import MOST_SEARCHES
 from fedvambn.reporting import validation
 from fedvambn.reporting.comparison import PATIENT_DATA, Comparison
@@ -23,6 +23,7 @@ from fedvambn_shared.drawing.markup import tag
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.model.rows import refuse_rows
+from fedvambn_shared.progress import Notify, Progress, unwatched
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.study import Column
 from fedvambn_shared.study.rows import refuse_lone_cells
@@ -151,7 +152,7 @@ def report(
     real: Source | None = None,
     test: Source | None = None,
     searches: int | None = None,
-    progress: Progress = lambda stage, done: None,
+    progress: Progress = unwatched,
     notify: Notify = warnings.warn,
     **options: Unpack[ReadOptions],
 ) -> Report:
@@ -166,7 +167,7 @@ def report(
         check_count("searches", searches, MOST_SEARCHES, least=0)
     sources = [source for source in (real, test) if source is not None]
     if out is not None:
-        protect_inputs(out, [model, *(each for s in sources for each in inputs_of(s, options))])
+        protect_inputs(out, [model, *sources], options)
     fitted = (model if isinstance(model, Model) else load(model, progress)).fitted
     refuse_lone_cells(fitted.study)
     if sources:

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.generator import Generator
+from fedvambn_shared.generation.questions import Question, Scores
 from fedvambn_shared.inference.intervals import moments
 from fedvambn_shared.likelihoods import MISSING, Cells
-from fedvambn_shared.model.generator import Generator
-from fedvambn_shared.model.questions import Question, Scores
 
 
 def decoded(generator: Generator, real: Cohort, virtual: Cohort, seed: int = 0) -> Cohort:

@@ -17,9 +17,9 @@ from fedvambn_client.reading import Reading
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
-from fedvambn_shared.inference.codes import Codes, encode
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
+from fedvambn_shared.model.codes import Codes, encode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

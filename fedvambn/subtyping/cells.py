@@ -5,8 +5,8 @@ import numpy as np
 from fedvambn_client.reading import Reading
 from fedvambn_client.reading.rows import with_genes
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.inference.codes import Codes
-from fedvambn_shared.model.expression import Expression
+from fedvambn_shared.generation.expression import Expression
+from fedvambn_shared.model.codes import Codes
 
 
 def cells_as_patients(reading: Reading) -> Reading:

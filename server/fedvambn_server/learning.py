@@ -16,16 +16,15 @@ from fedvambn_server.estimation.training import train_privately, warm_start
 from fedvambn_server.rows.stages import RowStages
 from fedvambn_server.sites import Sites
 from fedvambn_server.uncertainty.recording import Readings, record
+from fedvambn_shared.course.process import Course
+from fedvambn_shared.generation.expression import Expression
+from fedvambn_shared.generation.generator import Generator
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import Cells
-from fedvambn_shared.model.course import Course
-from fedvambn_shared.model.expression import Expression
-from fedvambn_shared.model.generator import Generator
-from fedvambn_shared.model.questions import Questions
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.statistics import Headcount
 from fedvambn_shared.study import Study
-
-Progress = Callable[[str, float], None]
 
 FEWEST_PATIENTS = 10  # assumed where the noisy count is lower, or negative
 GUESSED = 4000  # virtual patients for the rounds before there is a draft

@@ -27,7 +27,7 @@ from fedvambn.subtyping.cell_types import cell_types
 from fedvambn_client.privacy.ledger import Ledger
 from fedvambn_client.reading import read, read_cohort
 from fedvambn_shared.cohort import cohort_of_rows
-from fedvambn_shared.model.expression import SIZE_PRECISION, Expression
+from fedvambn_shared.generation.expression import SIZE_PRECISION, Expression
 from fedvambn_shared.privacy.plan import Budget, Terms
 from fedvambn_shared.statistics import CodeMoments
 from fedvambn_shared.study import parse_study

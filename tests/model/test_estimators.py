@@ -18,9 +18,9 @@ from fedvambn_server.estimation.releases import Release
 from fedvambn_server.estimation.shrinkage import shrink_matrix
 from fedvambn_server.estimation.terms import Terms
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.likelihoods import likelihood_of
-from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.simulation import simulate
 from fedvambn_shared.statistics import Sums
 from fedvambn_shared.statistics.lookups import Lookups, Matrix

@@ -10,7 +10,7 @@ from fedvambn.auditing.bounds import bound_by_counts, bound_by_shift, gaussian_e
 from fedvambn.auditing.membership import auc
 from fedvambn.cli import main
 from fedvambn_client.privacy import door
-from fedvambn_shared.model.generator import Generator
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.table import to_table
 
 

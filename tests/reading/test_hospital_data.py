@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fedvambn
-from fedvambn.inputs import inputs_of, protect_inputs, site_cohorts
+from fedvambn.inputs import protect_inputs, site_cohorts
 from fedvambn_client.reading import join, read
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.simulation import simulate
@@ -163,7 +163,7 @@ def test_joined_files_and_a_folder(tmp_path):
     expect(tmp_path, **mapping)
     assert "is a folder" in refusal(tmp_path)
     with pytest.raises(FedvambnError, match="also an input"):
-        protect_inputs(tmp_path / "people.csv", inputs_of(tmp_path, {"mapping": mapping}))
+        protect_inputs(tmp_path / "people.csv", [tmp_path], {"mapping": mapping})
 
 
 def test_one_table_for_each_visit_and_one_row_for_each_test():

@@ -13,9 +13,9 @@ from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_server.estimation.releases import Release
 from fedvambn_server.estimation.terms import Terms
 from fedvambn_server.estimation.virtual import Virtual, simulate
+from fedvambn_shared.generation.generator import Decoder
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.likelihoods import Cells
-from fedvambn_shared.model.generator import Decoder
-from fedvambn_shared.model.questions import Questions
 
 QUICK = 16_384  # virtual patients for a step that a later one will refine
 TIED = 0.95  # a correlation of normal scores

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvambn_shared.model.questions import Questions
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.study.graph import Edge, allowed_edges, blocks, required_edges
 
 Mask = NDArray[np.bool_]

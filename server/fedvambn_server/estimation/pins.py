@@ -8,8 +8,8 @@ from fedvambn_server.estimation.effects import Comparisons
 from fedvambn_server.estimation.links import Links
 from fedvambn_server.estimation.ranks import contrasts, hermite
 from fedvambn_server.estimation.virtual import Virtual
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.likelihoods import MISSING, Reals
-from fedvambn_shared.model.questions import Questions
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtri
 
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
-from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.statistics.lookups import Lookups
 
 ORDERS = 12

@@ -9,11 +9,11 @@ from scipy.special import ndtr, ndtri
 
 from fedvambn_server.estimation.ranks import Ranks
 from fedvambn_server.sites import Sites
+from fedvambn_shared.generation.generator import Decoder
 from fedvambn_shared.hivae.decoding import LEAST_SPREAD, Decoding
 from fedvambn_shared.hivae.module import HiVae
 from fedvambn_shared.hivae.shapes import COMPONENTS, layer_shapes, parameter_count, split_layers
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
-from fedvambn_shared.model.generator import Decoder
 from fedvambn_shared.network import Array
 from fedvambn_shared.statistics import Gradients
 from fedvambn_shared.statistics.gradients import ModuleGradient

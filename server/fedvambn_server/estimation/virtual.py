@@ -9,9 +9,9 @@ from scipy.special import ndtr, ndtri
 
 from fedvambn_server.estimation.links import Links
 from fedvambn_server.estimation.ranks import contrasts
+from fedvambn_shared.generation.generator import Decoder, Generator, decode
+from fedvambn_shared.generation.questions import Questions, Scores
 from fedvambn_shared.likelihoods import Cells, Reals
-from fedvambn_shared.model.generator import Decoder, Generator, decode
-from fedvambn_shared.model.questions import Questions, Scores
 from fedvambn_shared.network import Array
 
 CHUNK = 8192

@@ -4,7 +4,7 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -21,10 +21,10 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.model.file import write_model
 from fedvambn_shared.privacy.messages import Action, Refusal
 from fedvambn_shared.privacy.plan import Plan
+from fedvambn_shared.progress import Progress
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, float], None]
 
 _SECONDS_TO_SAY_GOODBYE = 30
 _SECONDS_BETWEEN_REPORTS = 1

@@ -1,18 +1,17 @@
 """From an agreed plan to a model, the same on one machine and between hospitals."""
 
-from collections.abc import Callable
-
 from fedvambn_server.learning import learn
 from fedvambn_server.protocol.exchange import Exchange
 from fedvambn_server.protocol.rounds import Journal, Rounds
 from fedvambn_shared.model import Model
 from fedvambn_shared.privacy.plan import Plan
+from fedvambn_shared.progress import Progress
 
 
 def fit_model(
     exchange: Exchange,
     plan: Plan,
-    progress: Callable[[str, float], None],
+    progress: Progress,
     journal: Journal | None = None,
 ) -> Model:
     rounds = Rounds(exchange, plan, journal)

@@ -1,7 +1,6 @@
 """The figures of a model's report, each worked out when it is first wanted."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +16,7 @@ from fedvambn_shared.drawing.charts import Comparison, Interval, bars
 from fedvambn_shared.drawing.cohorts import arm_of
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.model import Model
+from fedvambn_shared.progress import Progress, unwatched
 from fedvambn_shared.study import Effect
 
 _PATIENTS = 20_000
@@ -31,7 +31,7 @@ class Overview:
         self,
         model: Model,
         searches: int | None = None,
-        progress: Callable[[str, float], None] = lambda stage, done: None,
+        progress: Progress = unwatched,
     ) -> None:
         self.model, self.study, self.progress = model, model.study, progress
         self.searches = usual_searches(model, _SEARCHES) if searches is None else searches

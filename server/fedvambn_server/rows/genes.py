@@ -11,9 +11,10 @@ from scipy.special import logsumexp
 
 from fedvambn_server.rows.mixture import learn_mixture
 from fedvambn_server.sites import Sites
+from fedvambn_shared.generation.expression import Expression, Numbers, expression_shapes
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.expression import Expression, Numbers, expression_shapes
-from fedvambn_shared.model.generator import Generator
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.statistics import GeneGradients, Statistic
 
 ROUNDS = 12
@@ -31,7 +32,7 @@ def learn_expression(
     patients: float,
     slots_for: Callable[[Statistic, int], int],
     rng: np.random.Generator,
-    progress: Callable[[str, float], None],
+    progress: Progress,
 ) -> Expression:
     layout = generator.questions.layout
     study, shapes = layout.study, expression_shapes(layout.study)

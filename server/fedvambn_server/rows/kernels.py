@@ -7,11 +7,11 @@ import numpy as np
 from scipy.optimize import nnls
 
 from fedvambn_server.sites import Sites
+from fedvambn_shared.course.process import DAY_QUANTILES, Course, arm_tables, split_questions
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.intervals import FAR, moments
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.likelihoods import MISSING, Reals
-from fedvambn_shared.model.course import DAY_QUANTILES, Course, arm_tables, split_questions
-from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.statistics import Changes, Statistic
 from fedvambn_shared.statistics.changes import COUNT_WEIGHT, TREND_WEIGHT
 from fedvambn_shared.statistics.lookups import Lookups

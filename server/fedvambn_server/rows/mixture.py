@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedvambn_server.sites import Sites
+from fedvambn_shared.generation.expression import Expression, Mixture
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.expression import Expression, Mixture
 from fedvambn_shared.statistics import CodeMoments, Statistic
 
 SHARES = (0.3, 0.3, 0.4)  # of the rounds; the last gives the mixture

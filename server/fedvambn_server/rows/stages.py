@@ -1,6 +1,5 @@
 """Shares the budget of a study whose patients have any number of rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +8,11 @@ from threadpoolctl import threadpool_limits
 from fedvambn_server.rows.genes import learn_expression
 from fedvambn_server.rows.kernels import learn_course
 from fedvambn_server.sites import Sites
+from fedvambn_shared.course.process import Course
+from fedvambn_shared.generation.expression import Expression
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.course import Course
-from fedvambn_shared.model.expression import Expression
-from fedvambn_shared.model.generator import Generator
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.statistics import (
     Gradients,
     Headcount,
@@ -67,7 +67,7 @@ class RowStages:
         return total
 
     def finish(
-        self, generator: Generator, seed: int, progress: Callable[[str, float], None]
+        self, generator: Generator, seed: int, progress: Progress
     ) -> tuple[Course | None, Expression | None]:
         sites, shares, rng = self._sites, self._shares, np.random.default_rng([seed, 1])
         course = expression = None

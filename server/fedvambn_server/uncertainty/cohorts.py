@@ -12,9 +12,9 @@ from fedvambn_server.estimation.ranks import contrasts
 from fedvambn_server.uncertainty.differences import field_of
 from fedvambn_server.uncertainty.effects import STRAY
 from fedvambn_server.uncertainty.replica import Replica
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.generator import Generator
 
 _SAMPLE = 1000
 _FEWEST = 25  # fully informative patients

@@ -19,9 +19,9 @@ from fedvambn_server.uncertainty.differences import (
     values_of,
 )
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.likelihoods import MISSING, Reals
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.questions import Questions
 
 _PATIENTS = 2**15
 _WIDEST_SHIFT = 0.3  # of a variable's normal score, where nothing measured it

@@ -1,6 +1,6 @@
 """How often the search finds each edge, in releases simulated with their sampling and noise."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedvambn_server.search import search_together
 from fedvambn_server.uncertainty.replica import Replica
 from fedvambn_shared.likelihoods import Reals
 from fedvambn_shared.model import Model
+from fedvambn_shared.progress import Progress
 from fedvambn_shared.study.graph import Edge
 
 PATIENCE = 5  # of one search; the many searches explore for it
@@ -30,7 +31,7 @@ def usual_searches(model: Model, most: int = 1000) -> int:
 
 
 def edge_shares(
-    replica: Replica, searches: int, seed: int, progress: Callable[[str, float], None]
+    replica: Replica, searches: int, seed: int, progress: Progress
 ) -> dict[Edge, float]:
     """For each edge that any search found, the share of them that did.
 

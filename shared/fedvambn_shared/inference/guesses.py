@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.posterior import Posterior, condition
 from fedvambn_shared.likelihoods import Likelihood, Number, Reals
-from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.study import Study, Variable
 from fedvambn_shared.study.graph import blocks
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.generation.generator import Generator, decode
+from fedvambn_shared.generation.questions import Scores
 from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
-from fedvambn_shared.model.generator import Generator, decode
-from fedvambn_shared.model.questions import Scores
 from fedvambn_shared.network import DiscreteNode, GaussianNode
 
 REACH = 3.5  # a value further out says no more about the others than one at this score

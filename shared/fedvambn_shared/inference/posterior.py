@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.intervals import FAR, quantile
 from fedvambn_shared.inference.latent import REACH, Latent, latent_of
 from fedvambn_shared.inference.propagation import Propagation, whitener
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
-from fedvambn_shared.model.generator import Generator
 
 Positions = NDArray[np.intp]
 

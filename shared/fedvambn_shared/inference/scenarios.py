@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.generation.generator import Generator, decode
 from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.inference.interventions import changed, intervene
 from fedvambn_shared.inference.latent import Latent, latent_of
 from fedvambn_shared.inference.posterior import Posterior
 from fedvambn_shared.inference.statements import Condition, Setting
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.generator import Generator, decode
 from fedvambn_shared.spelling import quoted
 from fedvambn_shared.survival import end_at_death
 

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.inference.interventions import changed, intervene
 from fedvambn_shared.inference.latent import REACH
 from fedvambn_shared.inference.posterior import Posterior, condition
 from fedvambn_shared.inference.statements import Setting
 from fedvambn_shared.likelihoods import MISSING, Number, Reals
-from fedvambn_shared.model.generator import Generator
 
 UNUSUAL = 0.01  # the share of the model's own patients whose values are so far out together
 

@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from fedvambn_shared.course.process import Course
+from fedvambn_shared.generation.expression import Expression
+from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.expression import Expression
-from fedvambn_shared.model.generator import Generator
 from fedvambn_shared.privacy.record import PrivacyRecord
 from fedvambn_shared.study import Study
-
-if TYPE_CHECKING:  # it builds on inference, which builds on this package
-    from fedvambn_shared.model.course import Course
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +19,7 @@ class Model:
     generator: Generator
     patients: float  # noisy
     readings: Mapping[str, Reals] = field(default_factory=dict)  # unshrunk, with their noise
-    course: "Course | None" = None  # how a patient's rows relate, in a study `by_rows`
+    course: Course | None = None  # how a patient's rows relate, in a study `by_rows`
     expression: Expression | None = None  # in a study with cells
 
     @property

@@ -12,14 +12,14 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedvambn_shared.course.process import Course
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
+from fedvambn_shared.generation.expression import Expression
+from fedvambn_shared.generation.generator import Decoder, Generator
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.model import Model
-from fedvambn_shared.model.course import Course
-from fedvambn_shared.model.expression import Expression
-from fedvambn_shared.model.generator import Decoder, Generator
-from fedvambn_shared.model.questions import Questions
 from fedvambn_shared.network import Array, Network
 from fedvambn_shared.privacy.plan import Budget
 from fedvambn_shared.privacy.record import PrivacyRecord

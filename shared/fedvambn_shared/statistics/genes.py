@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.model.expression import (
+from fedvambn_shared.generation.expression import (
     MOST_COMPONENTS,
     Expression,
     Numbers,

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.course.schedule import Schedule
+from fedvambn_shared.generation.generator import Generator
+from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.inference.latent import Latent, latent_of
 from fedvambn_shared.inference.posterior import condition
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.generator import Generator
-from fedvambn_shared.model.questions import Questions
-from fedvambn_shared.model.schedule import Schedule
 from fedvambn_shared.statistics.changes import MOST_BINS, ramps
 from fedvambn_shared.statistics.rows import doublings
 

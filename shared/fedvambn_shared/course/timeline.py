@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtri, softmax
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.course.process import Course, Positions
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import Distribution
 from fedvambn_shared.inference.intervals import moments
@@ -14,7 +15,6 @@ from fedvambn_shared.inference.latent import MOST_QUESTIONS, REACH, Latent
 from fedvambn_shared.inference.posterior import Posterior
 from fedvambn_shared.inference.transfer import UNUSUAL
 from fedvambn_shared.likelihoods import MISSING, Reals
-from fedvambn_shared.model.course import Course, Positions
 from fedvambn_shared.statistics.rows import as_patients
 
 _SHARP = 0.02  # a score known to within this variance counts as measured
@@ -141,7 +141,7 @@ class Timeline:
             chances = softmax([arm._posterior.log_probability[0] for arm in arms])
             shares = np.tile(chances, (len(rows), 1))
         else:
-            places = self._places[np.ix_(rows, self._latent.questions.of_field[f])]
+            places = self._places[rows][:, self._latent.questions.of_field[f]]
             variances = self._posterior.variances(places.ravel().tolist()).reshape(places.shape)
             shares = self._latent.shares(f, self._posterior.means()[0][places], variances + 1e-12)
         variable = layout.study.columns[column].variable

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.generation.questions import Questions, Scores
 from fedvambn_shared.hivae.decoding import Decoding
 from fedvambn_shared.hivae.shapes import parameter_count
 from fedvambn_shared.likelihoods import Cells
-from fedvambn_shared.model.questions import Questions, Scores
 from fedvambn_shared.network import Array, DiscreteNode, Network
 from fedvambn_shared.survival import end_at_death
 

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedvambn_shared.cohort import Cohort
+from fedvambn_shared.course.process import Course
+from fedvambn_shared.course.timeline import timelines
+from fedvambn_shared.generation.generator import Decoder, Generator
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.inference.posterior import condition
-from fedvambn_shared.inference.unrolled import timelines
 from fedvambn_shared.likelihoods import Reals
-from fedvambn_shared.model.course import Course
-from fedvambn_shared.model.generator import Decoder, Generator
 
 MOST_DRAWN = 100_000_000  # values; a very large table gets fewer draws
 _PICKS = ndtri((np.arange(200) + 0.5) / 200)

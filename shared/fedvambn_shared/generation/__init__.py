@@ -1,0 +1,1 @@
+"""From parameters to virtual values: questions, network and decoders, and gene counts."""
