@@ -5,6 +5,7 @@ STUDY is a folder with study.toml, and data.csv with a column `site`.
 
 import argparse
 import json
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from timing import command, fit_words, seconds, write_trial
 import fedvambn
 
 BINS = 12  # of the peers' numbers
+START_UP = 10  # seconds of a peer that its own figure leaves out, at most
 
 
 def resampled(folder, source, patients, sites):
@@ -50,17 +52,19 @@ def samples(folder, options):
 
 
 def peers(folder, options):
-    """AIM is stopped once it has taken as long as MST did, since only the faster one counts."""
+    """AIM is stopped once it has had as much CPU time as MST, since only the faster one counts."""
     for study in options.studies:
         words = fit_words(study / "study.toml", study / "data.csv", folder / "model.vambn")
         ours, theirs = np.mean([command(*words).cpu for _ in range(3)]), {}
         for method in ("mst", "aim"):
             line = [options.python, options.runner, study, method, "1", str(BINS), "0"]
-            try:
-                said = subprocess.check_output(line, timeout=theirs.get("mst"))
-                theirs[method] = json.loads(said.splitlines()[-1])["fit_cpu_s"]
-            except subprocess.TimeoutExpired:
+            limit = ["prlimit", f"--cpu={theirs['mst'] + START_UP:.0f}"] if theirs else []
+            done = subprocess.run([*limit, *line], stdout=subprocess.PIPE)
+            if limit and done.returncode == -signal.SIGKILL:
                 print(f"{study.name}: AIM was stopped")
+            else:
+                done.check_returncode()
+                theirs[method] = json.loads(done.stdout.splitlines()[-1])["fit_cpu_s"]
         ratio = ours / min(theirs.values())
         print(f"{study.name}: ours {ours:.1f} CPU s, {theirs}, ratio {ratio:.3f}", flush=True)
 

@@ -89,9 +89,7 @@ class Widening:
                 yield [own[:, wanted] for own in line.draws(count, rng)], np.array([line.outside()])
             return
         for part, posterior in condition(model.generator, cohort, present=wanted):
-            drawn = (
-                transfer.drawn(part, posterior, self.settings, own) for own in rng.spawn(count)
-            )
+            drawn = transfer.drawn(part, posterior, count, rng, self.settings)
             yield [own[:, wanted] for own in drawn], transfer.outside(part, posterior)
 
     def _titles(self) -> dict[str, list[int]]:

@@ -13,6 +13,7 @@ from fedvambn.questions import check_count, check_seed, unused
 from fedvambn_server.uncertainty.replica import replica_of
 from fedvambn_server.uncertainty.strengths import edge_shares, usual_searches
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.extras import require
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.model import Model
 from fedvambn_shared.progress import Progress
@@ -80,10 +81,9 @@ def export(
 
 
 def to_pgmpy(model: Model) -> Any:
-    try:
-        from pgmpy.base import DAG
-    except ImportError as error:
-        raise FedvambnError("pgmpy is missing. Install it with: pip install pgmpy") from error
+    require("pgmpy", "to_pgmpy", "pgmpy")
+    from pgmpy.base import DAG
+
     graph = DAG(model.edges)
     graph.add_nodes_from([node.name for node in model.generator.network.nodes])
     return graph

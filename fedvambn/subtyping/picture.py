@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from fedvambn.extras import require
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.extras import require
 from fedvambn_shared.likelihoods import Reals
 
 if TYPE_CHECKING:

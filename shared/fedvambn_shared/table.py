@@ -71,14 +71,6 @@ def typed(values: NDArray[np.float64], variable: Variable) -> Any:
     return pd.arrays.IntegerArray(whole, blank)
 
 
-def to_tables(cohorts: Iterable[Cohort]) -> Iterable[pd.DataFrame]:
-    """One table for each chunk of a cohort, with the patients numbered through."""
-    first_id = 1
-    for cohort in cohorts:
-        yield to_table(cohort, first_id)
-        first_id += len(cohort)
-
-
 def to_wide(study: Study, table: pd.DataFrame) -> pd.DataFrame:
     """One row per patient, with a column `name@visit` for each repeated measurement.
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.extras import require
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.study import Study
 from fedvambn_shared.table import decimals_of, to_wide, write_csv
@@ -44,13 +45,9 @@ def write_tables(
 
 
 def parquet_library() -> tuple[Any, Any]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError as error:
-        raise FedvambnError(
-            "Parquet files need pyarrow. In your clone of fedvambn, run: pip install '.[parquet]'"
-        ) from error
+    require("pyarrow", "A Parquet file", "parquet")
+    import pyarrow.parquet
+
     return pyarrow, pyarrow.parquet
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal, truncnorm
 
 from fedvambn_shared.cohort import Cohort
-from fedvambn_shared.inference import intervals
+from fedvambn_shared.inference import intervals, transfer
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.inference.posterior import Posterior, condition
 
@@ -53,7 +53,7 @@ def test_the_posterior_is_that_of_sifted_patients(clinic, crowd):
     study, cohort = clinic.study, patients(clinic.study, 4000, drug=1, x_V1=1.5)
     alike = crowd[(crowd["drug"] == "yes") & (crowd["x@V1"] == 1.5)]
     rng, parts = np.random.default_rng(0), list(condition(clinic.fitted.generator, cohort))
-    filled = np.vstack([posterior.fill(part, rng).values for part, posterior in parts])
+    filled = np.vstack([next(transfer.drawn(part, posterior, 1, rng)) for part, posterior in parts])
     assert (filled[:, study.position("x@V1")] == 1.5).all()
     for label in ("age", "x@V0"):
         drawn, spread = filled[:, study.position(label)], alike[label].std()

@@ -8,7 +8,7 @@ from scipy.stats import ttest_ind
 from fedvambn import FedvambnError
 from fedvambn_shared.inference import scenarios
 from fedvambn_shared.study import parse_study
-from fedvambn_shared.table import to_tables
+from fedvambn_shared.table import to_table
 
 BEFORE = ["age", "blood", "income", "x@V0", "arm"]
 
@@ -36,7 +36,8 @@ def test_setting_what_a_patient_has_anyway_changes_nothing(clinic, label, level)
 
 def test_a_plain_sample_is_the_generators_own(clinic):
     n = clinic.fitted.generator.chunk + 50
-    own = pd.concat(to_tables(clinic.fitted.generator.draw(n, 3)), ignore_index=True)
+    first, rest = clinic.fitted.generator.draw(n, 3)
+    own = pd.concat([to_table(first), to_table(rest, len(first) + 1)], ignore_index=True)
     assert clinic.sample(n, 3).equals(own)
 
 

@@ -22,7 +22,7 @@ from fedvambn_client.reading import join, read
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.simulation import simulate
 from fedvambn_shared.study import load_study, parse_study
-from fedvambn_shared.table import to_table, to_tables
+from fedvambn_shared.table import to_table
 from fedvambn_shared.writing import write_tables
 
 NAN = np.nan
@@ -298,7 +298,7 @@ def test_check_counts_what_is_missing_and_clipped():
 def test_a_cohort_survives_each_format(tmp_path_factory, seed, visits, ending, wide):
     cohort = simulate(25, visits=visits, seed=seed).cohort
     path = tmp_path_factory.mktemp("round") / f"cohort.{ending}"
-    write_tables(cohort.study, to_tables([cohort[:10], cohort[10:]]), path, wide)
+    write_tables(cohort.study, [to_table(cohort[:10]), to_table(cohort[10:], 11)], path, wide)
     np.testing.assert_array_equal(read(cohort.study, path).cohort.values, cohort.values)
     if ending == "parquet" and not wide:
         pd.testing.assert_frame_equal(pd.read_parquet(path), to_table(cohort))

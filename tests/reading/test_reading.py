@@ -12,7 +12,7 @@ from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.simulation import simulate
 from fedvambn_shared.study import parse_study
-from fedvambn_shared.table import to_table, to_tables, write_csv
+from fedvambn_shared.table import to_table, write_csv
 
 NAN = np.nan
 ONCE = {
@@ -211,7 +211,7 @@ def test_one_small_site_in_other_units_is_stopped():
 def test_a_cohort_survives_being_written_in_chunks_and_read(tmp_path_factory, seed, visits):
     cohort = simulate(40, visits=visits, seed=seed).cohort
     path = tmp_path_factory.mktemp("round") / "cohort.csv"
-    write_csv(cohort.study, to_tables([cohort[:15], cohort[15:]]), path)
+    write_csv(cohort.study, [to_table(cohort[:15]), to_table(cohort[15:], 16)], path)
     for source in (path, to_table(cohort)):
         again = read_cohort(cohort.study, source)
         np.testing.assert_array_equal(again.values, cohort.values)

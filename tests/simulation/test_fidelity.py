@@ -15,7 +15,7 @@ from scipy import stats
 
 from fedvambn_shared.fidelity import errors
 from fedvambn_shared.simulation import simulate
-from fedvambn_shared.table import to_tables, write_csv
+from fedvambn_shared.table import to_table, write_csv
 
 
 def two_cohorts(seed, visits):
@@ -113,7 +113,7 @@ def test_errors_equal_those_of_an_independent_judge(tmp_path, visits):
     paths = [tmp_path / name for name in ("study.toml", "real.csv", "virtual.csv")]
     paths[0].write_text(tomli_w.dumps(real.study.model_dump(exclude_defaults=True)))
     for cohort, path in zip((real, virtual), paths[1:], strict=True):
-        write_csv(real.study, to_tables([cohort]), path)
+        write_csv(real.study, [to_table(cohort)], path)
     judged = json.loads(
         subprocess.check_output([sys.executable, os.environ["FEDVAMBN_JUDGE"], *paths])
     )

@@ -14,6 +14,7 @@ from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.mapping import TableRules
 from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Kind, Stored
 from fedvambn_shared.errors import FedvambnError
+from fedvambn_shared.extras import require
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.writing import parquet_library
 
@@ -149,12 +150,9 @@ def _workbook(path: Path, rules: TableRules, chooser: Chooser, findings: Finding
 
 
 def _annotated(path: Path, rules: TableRules, chooser: Chooser, findings: Findings) -> Stored:
-    try:
-        import h5py
-    except ImportError as error:
-        raise FedvambnError(
-            f"{path} needs h5py. In your clone of fedvambn, run: pip install '.[cells]'"
-        ) from error
+    require("h5py", str(path), "cells")
+    import h5py
+
     faults = OSError, LookupError, ValueError, TypeError
     with _explained(path, *faults), h5py.File(path) as file:
         return read_annotated(file, chooser, findings)

@@ -25,6 +25,7 @@ CHUNK_VALUES = 32_000_000  # in the factors of all cases, were every question kn
 MOST_CASES = 2000  # in a chunk
 GIBBS_SWEEPS = 4
 _BLOCK = 12
+_DRAWS_AT_ONCE = 25
 
 
 def condition(
@@ -150,11 +151,10 @@ class Posterior:
         chosen = self._choose(rng, draws)
         return np.asarray(free[:, chosen, np.arange(draws)])
 
-    def fill(self, cohort: Cohort, rng: np.random.Generator) -> Cohort:
-        """These patients with one draw for each blank, at every visit. Known values stay."""
-        drawn = self.latent.layout.decode(self.latent.cells(self.scores(rng)[..., 0], False), rng)
-        values = np.where(np.isnan(cohort.values), drawn.values, cohort.values)
-        return Cohort(cohort.study, values, cohort.attended)
+    def each_draw(self, rng: np.random.Generator, draws: int) -> Iterator[Reals]:
+        """Questions by patients. They are drawn several at a time, which is far quicker."""
+        for done in range(0, draws, _DRAWS_AT_ONCE):
+            yield from np.moveaxis(self.scores(rng, min(_DRAWS_AT_ONCE, draws - done)), 2, 0)
 
     def _moved(self, pull: Reals) -> Reals:
         """Questions by cases by draws: how far a pull on the bounded scores moves all."""

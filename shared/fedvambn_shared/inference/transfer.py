@@ -1,6 +1,6 @@
 """Real patients under a model: the features that they lack, and how well they fit it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.generation.generator import Generator
 from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.inference.interventions import changed, intervene
-from fedvambn_shared.inference.latent import REACH
+from fedvambn_shared.inference.latent import REACH, Latent
 from fedvambn_shared.inference.posterior import Posterior, condition
 from fedvambn_shared.inference.statements import Setting
 from fedvambn_shared.likelihoods import MISSING, Number, Reals
@@ -20,15 +20,31 @@ UNUSUAL = 0.01  # the share of the model's own patients whose values are so far 
 
 
 def drawn(
-    cohort: Cohort, posterior: Posterior, settings: Sequence[Setting], rng: np.random.Generator
-) -> Reals:
-    """Patients by columns: one draw for each blank, after the interventions.
+    cohort: Cohort,
+    posterior: Posterior,
+    count: int,
+    rng: np.random.Generator,
+    settings: Sequence[Setting] = (),
+) -> Iterator[Reals]:
+    """Patients by columns, `count` times: a draw for each blank, after any interventions."""
+    latent = posterior.latent
+    # Each draw has its own stream, so that one seed pairs the draws with and without settings.
+    for scores, own in zip(posterior.each_draw(rng, count), rng.spawn(count), strict=True):
+        if settings:
+            yield _intervened(cohort, latent, scores, settings, own)
+        else:
+            values = latent.layout.decode(latent.cells(scores, False), own).values
+            yield np.where(np.isnan(cohort.values), values, cohort.values)
 
-    A known number moves by as much as the model moves it.
-    """
-    if not settings:
-        return posterior.fill(cohort, rng).values
-    latent, scores = posterior.latent, posterior.scores(rng)[..., 0]
+
+def _intervened(
+    cohort: Cohort,
+    latent: Latent,
+    scores: Reals,
+    settings: Sequence[Setting],
+    rng: np.random.Generator,
+) -> Reals:
+    """A known number moves by as much as the model moves it."""
     # Interventions reach a visit whether or not the patient has a row for it.
     cohort = replace(cohort, attended=np.ones_like(cohort.attended))
     before = changed(latent, scores, intervene(latent, (), scores, cohort), rng, gaps=False).values
