@@ -58,6 +58,7 @@ def _filled(
             yield line.draws(draws, rng) if draws else [line.best_guess()]
         return
     for part, posterior in condition(model.generator, cohort):
-        yield (
-            drawn(part, posterior, draws, rng) if draws else [best_guesses(part, posterior).values]
-        )
+        if draws:
+            yield drawn(part, posterior, draws, rng)
+        else:
+            yield [best_guesses(part, posterior).values]
