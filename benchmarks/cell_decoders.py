@@ -1,12 +1,14 @@
 """Whether a hidden layer in the decoder of gene counts would pay.
 
-    FEDVAMBN_DATA=FOLDER python benchmarks/cell_decoders.py
+    python benchmarks/cell_decoders.py FOLDER
 
 A fit to four fifths of the cells goes on for some rounds: as it is, and with a layer of tanh units
 beside the loadings, whose inputs are fixed random directions. At epsilon 8 these rounds get a
 second budget of 8 and their curvature for nothing, which favours the layer. A held-out cell's code
 comes from half of its genes, and the log likelihood, in nats a count, from the other half.
 """
+
+import sys
 
 import numpy as np
 import pandas as pd
@@ -89,7 +91,7 @@ class Decoder:
         return adjusted_rand_score(table["kind"], clusters(codes, table))
 
 
-tables = {"mixology": read_mixology()}
+tables = {"mixology": read_mixology(sys.argv[1])}
 tables |= {f"{n} types": planted(Design(types=n, cells=1500, genes=300), n) for n in (3, 8)}
 found = {}
 for name, table in tables.items():

@@ -36,9 +36,9 @@ DESIGNS = range(1000, 1040)  # none of these had a part in choosing the rule
 PRIVATE_FITS = 5
 
 
-def read_mixology():
+def read_mixology(data):
     """In the columns of `planted`."""
-    folder = Path(os.environ["FEDVAMBN_DATA"]) / "scrna_mixology"
+    folder = Path(data) / "scrna_mixology"
     cells = pd.read_csv(folder / "cells.csv")
     notes = {"cell": cells["cell"], "batch": cells["protocol"].factorize()[0]}
     notes |= {"kind": cells["cell_line_demuxlet"], "doublet": cells["demuxlet_cls"] == "DBL"}
@@ -126,7 +126,7 @@ def on_planted():
 
 
 def on_mixology(peer=None):
-    table, codes, virtual = read_mixology(), {}, {}
+    table, codes, virtual = read_mixology(os.environ["FEDVAMBN_DATA"]), {}, {}
     study = study_for(table)
     fits = {f"epsilon 8, fit {n + 1}": {"epsilon": 8} for n in range(PRIVATE_FITS)}
     for name, privacy in ({"no privacy": {"no_privacy": True}} | fits).items():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from fedvambn.questions import check_seed, unused
 from fedvambn.subtyping.cells import cells_as_patients, encode_cells, per_10000
@@ -75,13 +76,14 @@ def find_subtypes(model: Model, reading: Reading, count: int | None, seed: int) 
         raise FedvambnError("This study has only randomised arms, so its patients have no codes.")
     most = min(MOST_SUBTYPES, patients // PATIENTS_PER_SUBTYPE)
     shown = reading.cohort
-    if model.expression:
-        draws, batches = codes.draws, model.expression.batches(shown.values)
-        shares = cell_types(codes.means, batches, count, most, seed)
-        shown = per_10000(model.expression, shown)
-    else:
-        draws = principal(codes.draws)
-        shares = memberships(draws, [count] if count else range(1, most + 1), seed)
+    with threadpool_limits(1):  # the matrices are small
+        if model.expression:
+            draws, batches = codes.draws, model.expression.batches(shown.values)
+            shares = cell_types(codes.means, batches, count, most, seed)
+            shown = per_10000(model.expression, shown)
+        else:
+            draws = principal(codes.draws)
+            shares = memberships(draws, [count] if count else range(1, most + 1), seed)
     subtype = shares.argmax(1) + 1
     table = _table(model, reading, codes, {"subtype": subtype, "probability": shares.max(1)})
     return Subtypes(table, marks(shown, subtype), draws.mean(0), subtype)

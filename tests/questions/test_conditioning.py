@@ -13,7 +13,7 @@ from fedvambn_shared.inference.posterior import Posterior, condition
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.floats(-25, 25), st.floats(0.01, 20), st.floats(0.01, 0.99))
+@given(st.floats(-50, 50), st.floats(0.01, 20), st.floats(0.01, 0.99))
 def test_a_truncated_normal_agrees_with_scipy(low, width, share):
     ends = np.array([low]), np.array([low + width])
     _, mean, variance = intervals.moments(*ends)

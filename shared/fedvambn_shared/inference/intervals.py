@@ -1,12 +1,13 @@
 """A standard normal that is known to lie between two bounds, also far out in a tail."""
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from fedvambn_shared.likelihoods import Reals
 
 FAR = 1e3  # stands for no bound
 _NARROW = 1e-3
+_UNDERFLOW = -35
 
 
 def _mirrored(low: Reals, high: Reals) -> tuple[Reals, Reals, Reals]:
@@ -32,8 +33,10 @@ def quantile(low: Reals, high: Reals, share: Reals) -> Reals:
     """The point with this share of the interval's probability below it."""
     sign, a, b = _mirrored(low, high)
     share = np.where(sign > 0, share, 1 - share).clip(1e-9, 1 - 1e-9)
-    below = np.logaddexp(log_ndtr(a) + np.log1p(-share), log_ndtr(b) + np.log(share))
-    return np.asarray(sign * ndtri_exp(below).clip(a, b))
+    point = np.asarray(ndtri(ndtr(a) * (1 - share) + ndtr(b) * share))
+    if (b < _UNDERFLOW).any():  # logs take three times as long
+        point = ndtri_exp(np.logaddexp(log_ndtr(a) + np.log1p(-share), log_ndtr(b) + np.log(share)))
+    return np.asarray(sign * point.clip(a, b))
 
 
 def share_below(low: Reals, high: Reals, point: Reals) -> Reals:

@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.generation.generator import Generator
@@ -46,12 +47,14 @@ def condition(
     arms = [field.columns[0] for field in fields if field.discrete]
     ways = len(latent.chances) if np.isnan(cohort.values[:, arms]).any() else 1
     step = max(min(CHUNK_VALUES // size**2, MOST_CASES) // ways, 1)
-    for start in range(0, len(cohort), step):
-        part = cohort[start : start + step]
-        cells = latent.layout.encode(part)
-        if not gaps:
-            _keep_values(latent, cells, present)
-        yield part, Posterior.of_cells(latent, cells, reach)
+    # NumPy and SciPy take turns here, and each one's idle threads would hold up the other's.
+    with threadpool_limits(1):
+        for start in range(0, len(cohort), step):
+            part = cohort[start : start + step]
+            cells = latent.layout.encode(part)
+            if not gaps:
+                _keep_values(latent, cells, present)
+            yield part, Posterior.of_cells(latent, cells, reach)
 
 
 def _keep_values(latent: Latent, cells: Cells, present: Sequence[int]) -> None:
