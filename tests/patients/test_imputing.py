@@ -66,6 +66,18 @@ def test_a_column_is_filled_under_the_name_that_the_table_gives_it(model):
     assert filled.iloc[:, 1:].to_numpy() == pytest.approx(np.array([[2, 1.6], [-1.6, -2]]), abs=0.3)
 
 
+def test_a_file_as_people_save_it_comes_back_like_a_clean_one(model, tmp_path):
+    clean, saved = tmp_path / "clean.csv", tmp_path / "saved.csv"
+    clean.write_text('id,size,level@W0,note\n1,1.50,,"2,5"\n2,,-0.25,\n,,,checked\n')
+    saved.write_text(
+        "Export\nid;size;level@W0;note\n1;1,50;;2,5\n;;;\n \n2;;-0,25;\n;;;checked\n\n"
+    )
+    filled = model.impute(saved)
+    pd.testing.assert_frame_equal(filled, model.impute(clean))
+    assert (filled["size"][0], filled["note"].tolist()) == ("1.50", ["2,5", "", "checked"])
+    assert float(filled["level@W0"][0]) == pytest.approx(1.2, abs=0.2)
+
+
 def test_a_code_for_missing_is_filled(model):
     table = pd.DataFrame({"id": [1], "size": [999], "level@W0": [1.0]})
     assert model.impute(table, missing=[999])["size"].item() == pytest.approx(0.8, abs=0.2)

@@ -53,6 +53,13 @@ def number(text: str, mark: str) -> float:
     return 0.0 if abs(value) < SAS_ZERO else value
 
 
+def with_point(cell: object) -> object:
+    """A number's text with a decimal comma, as it is written with a point. Others stay."""
+    if isinstance(cell, str) and _NUMBER[","].fullmatch(text := folded(cell)):
+        return text.translate(_PLAIN[","])
+    return cell
+
+
 def meaning(text: str) -> str | float:
     """What two spellings of one level or code have in common: '1.0', '1,0' and '1' are 1."""
     text = folded(text)

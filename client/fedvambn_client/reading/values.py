@@ -23,11 +23,16 @@ class Values:
     bounds: tuple[float, float] | None  # the study's range, in the site's units
 
 
+def numeric_columns(study: Study, sheet: Sheet) -> tuple[list[int], str | None]:
+    """Their positions, and their decimal mark if anything shows it."""
+    positions = [f.position for f in sheet.columns.feeds if not study.variables[f.name].levels]
+    stated = sheet.rules.decimal or sheet.stored.decimal
+    return positions, stated or cells.decimal_mark(sheet.stored.columns[at] for at in positions)
+
+
 def read_values(study: Study, sheet: Sheet, mapping: SiteMapping) -> list[Values]:
     stored, rules, feeds = sheet.stored, sheet.rules, sheet.columns.feeds
-    numeric = [stored.columns[f.position] for f in feeds if not study.variables[f.name].levels]
-    mark = rules.decimal or stored.decimal or cells.decimal_mark(numeric)
-    found = []
+    found, (_, mark) = [], numeric_columns(study, sheet)
     for feed in feeds:
         name, column = feed.name, stored.columns[feed.position]
         variable, own = study.variables[name], rules.missing_in.get(name, ())
