@@ -80,6 +80,11 @@ def site_cohorts(
             continue
         for note in readings[label].notes:
             notify(site + note)
+    if len(sources) > 1 and not readings and any("has no column" in text for text in problems):
+        problems.append(
+            "Each table counts as a site of its own. If they are one site's, join them first with "
+            "`fedvambn check STUDY TABLE... --out JOINED.csv`, or fedvambn.join in Python."
+        )
     problems += _shared_patients(readings, notify)
     if problems:
         raise FedvambnError(*dict.fromkeys(problems))

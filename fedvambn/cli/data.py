@@ -44,7 +44,9 @@ def check(
     if as_json:
         show_json({"ok": True, "problems": [], **summary})
     else:
-        show(f"{checked.patients:,} patients fit the study {summary['study']}.")
+        cells = checked.reading.cohort.study.cells
+        unit = cells.unit if cells else "patient"
+        show(f"{checked.patients:,} {unit}s fit the study {summary['study']}.")
         if visits := summary["visits"]:
             show("Seen at " + ", ".join(f"{visit}: {count:,}" for visit, count in visits.items()))
         header = ("Variable", "Observed", "Missing", "Clipped", "Values")

@@ -1,9 +1,11 @@
 """A cohort as a long table: one row per patient and attended visit."""
 
 import csv
+import gzip
+import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 import pandas as pd
@@ -107,13 +109,20 @@ def write_csv(
     Numbers get their declared decimals and no exponent; missing values are empty.
     """
     decimals = decimals_of(study)
-    with atomic_path(path) as part, part.open("w", encoding="utf-8", newline="") as file:
+    with atomic_path(path) as part, part.open("wb") as raw, _text_file(raw, path) as file:
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         for number, table in enumerate(tables):
             if number == 0:
                 writer.writerow(table.columns)
             columns = [_texts(table[name], decimals.get(name, 0)) for name in table.columns]
             writer.writerows(zip(*columns, strict=True))
+
+
+def _text_file(raw: BinaryIO, path: Path) -> TextIO:
+    # Packed without a name or a time, so that equal tables give equal files.
+    packed = path.suffix.lower() == ".gz"
+    file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) if packed else raw
+    return io.TextIOWrapper(file, "utf-8", newline="")
 
 
 def _texts(column: pd.Series, decimals: int) -> list[str]:

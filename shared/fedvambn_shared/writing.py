@@ -13,17 +13,10 @@ from fedvambn_shared.study import Study
 from fedvambn_shared.table import decimals_of, to_wide, write_csv
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
-_READ_ONLY = {
-    ".xls",
-    ".xlsm",
-    ".xlsb",
-    ".ods",
-    ".xpt",
-    ".sas7bdat",
-    ".sav",
-    ".zsav",
-    ".por",
-    ".dta",
+# Text under one of these endings would pass for what it is not.
+_NOT_TEXT = {
+    *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".pq", ".h5ad"),
+    *(".xpt", ".sas7bdat", ".sav", ".zsav", ".por", ".dta", ".zip", ".bz2", ".xz", ".zst"),
 }
 
 
@@ -34,14 +27,17 @@ def write_tables(
     if wide:
         tables = (to_wide(study, table) for table in tables)
     ending = path.suffix.lower()
-    if ending in _READ_ONLY:
-        raise FedvambnError(f"Cannot write {path}. End its name in .csv, .tsv, .parquet or .xlsx.")
+    inner = Path(path.name.lower().removesuffix(".gz")).suffix
     if ending in (".parquet", ".pq"):
         _write_parquet(tables, path)
     elif ending == ".xlsx":
         _write_workbook(study, tables, path)
+    elif inner not in _NOT_TEXT:
+        write_csv(study, tables, path, "\t" if inner == ".tsv" else ",")
     else:
-        write_csv(study, tables, path, "\t" if ending == ".tsv" else ",")
+        raise FedvambnError(
+            f"Cannot write {path}. End its name in .csv, .tsv, .csv.gz, .parquet or .xlsx."
+        )
 
 
 def parquet_library() -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Formats, layouts, joins, mappings and windows, against values that are written out here."""
 
 import datetime
+import gzip
 import io
 import os
 import sys
@@ -95,9 +96,17 @@ def test_a_file_that_is_not_what_it_says_gets_a_plain_error(tmp_path, ending):
     assert f"as a .{ending} file" in refusal(path)
 
 
+def test_one_site_s_tables_given_as_sites_get_the_way_to_join_them():
+    trial = simulate(20, visits=0)
+    table = trial.table()
+    halves = [table.iloc[:, :5], table.drop(columns=table.columns[1:5])]
+    with pytest.raises(FedvambnError, match="join them first"):
+        fedvambn.fit(trial.study, halves, epsilon=1)
+
+
 def test_parquet_says_how_to_get_its_library(tmp_path, monkeypatch):
     LONG.to_parquet(tmp_path / "data.parquet")
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "'.[parquet]'" in refusal(tmp_path / "data.parquet")
 
 
@@ -292,7 +301,7 @@ def test_check_counts_what_is_missing_and_clipped():
 @given(
     seed=st.integers(0, 10**6),
     visits=st.sampled_from([0, 3]),
-    ending=st.sampled_from(["csv", "tsv", "parquet", "xlsx"]),
+    ending=st.sampled_from(["csv", "tsv", "csv.gz", "parquet", "xlsx"]),
     wide=st.booleans(),
 )
 def test_a_cohort_survives_each_format(tmp_path_factory, seed, visits, ending, wide):
@@ -302,6 +311,27 @@ def test_a_cohort_survives_each_format(tmp_path_factory, seed, visits, ending, w
     np.testing.assert_array_equal(read(cohort.study, path).cohort.values, cohort.values)
     if ending == "parquet" and not wide:
         pd.testing.assert_frame_equal(pd.read_parquet(path), to_table(cohort))
+
+
+def test_a_gzip_file_is_one_that_others_read_and_damage_is_named(tmp_path, monkeypatch):
+    cohort, path = simulate(25).cohort, tmp_path / "cohort.TSV.GZ"
+    for name in path, tmp_path / "plain.tsv":
+        write_tables(cohort.study, [to_table(cohort)], name)
+    assert gzip.decompress(path.read_bytes()) == (tmp_path / "plain.tsv").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(FedvambnError, match="unpacks to over"):
+        patch.setattr("fedvambn_client.reading.delimited.FILE_BYTES", 1000)
+        read(cohort.study, path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(FedvambnError, match="no whole gzip file"):
+        read(cohort.study, path)
+
+
+@pytest.mark.parametrize("ending", ["sav", "h5ad", "zip", "xlsx.gz"])
+def test_text_is_never_written_under_another_format_s_ending(tmp_path, ending):
+    cohort = simulate(5).cohort
+    with pytest.raises(FedvambnError, match="End its name in"):
+        write_tables(cohort.study, [to_table(cohort)], tmp_path / f"cohort.{ending}")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):

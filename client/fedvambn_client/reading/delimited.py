@@ -2,8 +2,10 @@
 
 import codecs
 import csv
+import gzip
 import io
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import pandas as pd
 from fedvambn_client.reading.cells import BLANKS, Texts
 from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.mapping import TableRules
-from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Stored
+from fedvambn_client.reading.stored import FILE_BYTES, HEADER_WITHIN, Chooser, Stored
 from fedvambn_shared.errors import FedvambnError
 
 _HEADER_LENGTH = 2_000_000
@@ -24,7 +26,7 @@ _SEPARATORS = ",;\t|"
 def read_delimited(path: Path, rules: TableRules, chooser: Chooser, findings: Findings) -> Stored:
     encoding = rules.encoding or "utf-8"
     try:
-        content = path.read_bytes()
+        content = _unpacked(path) if path.suffix.lower() == ".gz" else path.read_bytes()
         if codecs.lookup(encoding).name != "utf-8":  # which pandas decodes by itself
             content = content.decode(encoding).encode()
         with warnings.catch_warnings():
@@ -44,6 +46,20 @@ def read_delimited(path: Path, rules: TableRules, chooser: Chooser, findings: Fi
         ) from error
     except LookupError as error:
         raise FedvambnError(f"--encoding: {error}. Name one such as utf-8 or cp1252.") from error
+
+
+def _unpacked(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            if file.seek(FILE_BYTES + 1) > FILE_BYTES:  # which holds nothing in memory
+                raise FedvambnError(
+                    f"{path} unpacks to over the limit of {FILE_BYTES:,} bytes. Leave out rows "
+                    "or columns."
+                )
+            file.seek(0)
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FedvambnError(f"{path} is no whole gzip file ({error}). Get a new copy.") from error
 
 
 def _cells(lines: list[str], separator: str) -> tuple[list[str], int]:

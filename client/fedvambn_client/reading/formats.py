@@ -12,13 +12,11 @@ from fedvambn_client.reading.columns import Columns, loosely
 from fedvambn_client.reading.delimited import read_delimited
 from fedvambn_client.reading.findings import Findings
 from fedvambn_client.reading.mapping import TableRules
-from fedvambn_client.reading.stored import HEADER_WITHIN, Chooser, Kind, Stored
+from fedvambn_client.reading.stored import FILE_BYTES, HEADER_WITHIN, Chooser, Kind, Stored
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.extras import require
 from fedvambn_shared.spelling import quoted, suggestion
 from fedvambn_shared.writing import parquet_library
-
-FILE_BYTES = 2_000_000_000
 
 _STATISTICAL = {
     ".xpt": "read_xport",

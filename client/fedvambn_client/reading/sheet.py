@@ -158,9 +158,10 @@ def _lacking(
         and column.name not in absent
         and column.label not in absent
     )
-    for name in list(lacking)[:_LISTED]:
+    hinted = len(lacking) if len(lacking) <= _LISTED else 3  # so many have one cause
+    for name in list(lacking)[:hinted]:
         owner = next((sheet for sheet in sheets if name in sheet.rules.columns), first)
         otherwise = f'add it, or if it is not measured, say so in the mapping: absent = ["{name}"]'
         yield f"{whole} {owner.columns.lacks(owner.rules.columns.get(name, name), name, otherwise)}"
-    if rest := list(lacking)[_LISTED:]:
-        yield f"{whole} also lacks {', '.join(rest)}."
+    if rest := list(lacking)[hinted:]:
+        yield f"{whole} also lacks {len(rest):,} more, such as {', '.join(rest[:_LISTED])}."

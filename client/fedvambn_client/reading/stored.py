@@ -11,6 +11,7 @@ from fedvambn_client.reading.findings import Findings
 Kind = Literal["object", "category", "number"]
 
 HEADER_WITHIN = 100  # rows
+FILE_BYTES = 2_000_000_000  # also once it is unpacked
 
 
 class Chooser(Protocol):

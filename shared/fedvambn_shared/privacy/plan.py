@@ -72,7 +72,8 @@ class Terms(Frozen):
     ) -> Self:
         if not 1 <= len(identities) <= MAX_SITES:
             raise FedvambnError(
-                f"A plan takes 1 to {MAX_SITES} sites, and this has {len(identities)}."
+                f"A plan takes 1 to {MAX_SITES:,} sites, and this has {len(identities):,}. Name "
+                "fewer, or give --split-by a column with fewer values."
             )
         sites = tuple(Member(label=label, identity=key) for label, key in identities.items())
         return cls(
