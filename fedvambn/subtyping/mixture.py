@@ -25,7 +25,9 @@ STARTS = 12
 STARTED_ON = 1500  # patients
 PATIENCE = 2  # larger mixtures that are tried beyond the best so far
 LEAST_APART = 2.6  # standard deviations; nearer centres are slices of one skewed group
-VALLEY = 0.95  # the density between two centres, as a share of that at the lesser
+# The least density between two centres, over that at the lesser. A small subtype beside a large
+# one shows only as a level shoulder, while a group's own tail falls all the way.
+VALLEY = 1.05
 CHARGE = 2.0  # nats a parameter, twice that of AIC; BIC merges true subtypes
 _BLUR = 0.12  # of a density between two centres, as a share of their distance
 
@@ -78,7 +80,7 @@ def _fit(sample: Reals, count: int, seed: int) -> BayesianGaussianMixture:
 
 
 def _stand_apart(points: Reals, mixture: BayesianGaussianMixture) -> bool:
-    """Whether every two centres are far apart, and their patients thin out between them."""
+    """Whether every two centres are far apart, and the density dips or levels off between them."""
     labels, whiten = mixture.predict(points), mixture.precisions_cholesky_
     for a, b in combinations(range(mixture.n_components), 2):
         line = (mixture.means_[b] - mixture.means_[a]) @ whiten

@@ -51,7 +51,7 @@ def test_planted_subtypes_are_found_described_and_drawn(planted, run):
 
 def test_few_levels_and_dropout_make_no_subtypes(model, wide):
     """Under one normal distribution, a second centre gains about 5 nats and is charged 14, and must
-    also lie three standard deviations away. The data and the draws are seeded."""
+    also lie 2.6 standard deviations away. The data and the draws are seeded."""
     wide.loc[::2, ["level@W1", "level@W2", "event"]] = np.nan
     assert model.subtypes(wide).sizes == {1: len(wide)}
 
