@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -62,6 +63,8 @@ def _root(
 
 
 def main() -> None:
+    # On these small matrices more threads gain nothing, and on a busy machine they cost much.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Leave through the `finally` blocks, which remove half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

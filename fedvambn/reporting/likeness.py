@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fedvambn.auditing.membership import auc, features
 from fedvambn_shared.cohort import Cohort
@@ -50,8 +51,10 @@ def classifier_auc(real: Cohort, virtual: Cohort) -> dict[str, float]:
         early_stopping=False,
         random_state=0,
     )
-    for train, test in StratifiedKFold(_FOLDS, shuffle=True, random_state=0).split(values, is_real):
-        scores[test] = trees.fit(values[train], is_real[train]).decision_function(values[test])
+    folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
+    with threadpool_limits(1):  # on a busy machine, threads make it ten times as slow
+        for train, test in folds.split(values, is_real):
+            scores[test] = trees.fit(values[train], is_real[train]).decision_function(values[test])
     return auc(scores[is_real], scores[~is_real], 0.95)
 
 
