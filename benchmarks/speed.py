@@ -91,6 +91,10 @@ def between_hospitals(folder, study, data):
             ["site", "init", *flags, "--coordinator", hub / "coordinator.card", *at_site],
             lambda: site.init(north2, coordinator=hub2 / "coordinator.card", **joining),
         ),
+        "site confirm": (
+            ["site", "confirm", north2 / "site.card", *at_site],
+            lambda: site.confirm(north2, north / "site.card"),
+        ),
         "coordinator enrol": (
             ["coordinator", "enrol", north / "site.card", *at_hub],
             lambda: coordinator.enrol(hub2, north2 / "site.card"),
@@ -110,6 +114,10 @@ def between_hospitals(folder, study, data):
         "site status": (["site", "status", *at_site], lambda: site.status(north2)),
         "site ledger": (["site", "ledger", *at_site], lambda: site.ledger(north2)),
         "site withdraw": (["site", "withdraw", "--yes", *at_site], lambda: site.withdraw(north2)),
+        "site recover": (
+            ["site", "recover", "--moved", *at_site],
+            lambda: site.recover(north2, restored=False),
+        ),
         "coordinator publish": (
             ["coordinator", "publish", folder / "model.vambn", *at_hub],
             lambda: coordinator.publish(hub2, folder / "model.vambn"),
