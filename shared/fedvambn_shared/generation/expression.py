@@ -112,11 +112,13 @@ class Expression:
         design, squares, places, prior = self._design
         code = np.zeros((len(rows), len(design)), np.float32)
         means = np.exp(offset.clip(-25, 25))
+        ridge = 1 + 1e-5 * np.eye(len(design), dtype=np.float32)  # rounding may swallow the prior
         for step in range(NEWTON_STEPS):
             slope, weight, _ = self.slopes(counts, means)
             if step == 0:  # far from the mode, a regression of the logs is the surer step
                 slope = weight * np.log((counts + 0.5) / (means + 0.5))
             curvature = (weight @ squares)[:, places] + prior
+            curvature *= ridge
             move = np.linalg.solve(curvature, (slope @ design.T - code @ prior)[..., None])[..., 0]
             code += move / np.maximum(np.abs(move).max(1, keepdims=True) / 3, 1)
             means = np.exp((offset + code @ design).clip(-25, 25))

@@ -4,7 +4,7 @@ import io
 import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from fedvambn_shared.generation.generator import Decoder, Generator
 from fedvambn_shared.generation.questions import Questions
 from fedvambn_shared.layout import layout_of
 from fedvambn_shared.model import Model
+from fedvambn_shared.model.checks import check_array, check_record, check_scores
 from fedvambn_shared.network import Array, Network
-from fedvambn_shared.privacy.plan import Budget
 from fedvambn_shared.privacy.record import PrivacyRecord
 from fedvambn_shared.study import Study
 from fedvambn_shared.untrusted import first_fault, read_json
@@ -29,7 +29,6 @@ from fedvambn_shared.untrusted import first_fault, read_json
 FORMAT = 1
 MEMBERS = {"model.json": 32_000_000, "arrays.safetensors": 500_000_000}  # most bytes, unpacked
 MOST_INDEX_BYTES = 16_000_000
-_LARGEST_PARAMETER = 1e12
 _SIP = 2**20
 
 
@@ -139,26 +138,8 @@ def _arrays(packed: bytes) -> dict[str, Array]:
         raise ValueError(f"the index of its arrays is over {MOST_INDEX_BYTES:,} bytes")
     arrays = safetensors.numpy.load(packed)
     for name, array in arrays.items():
-        # Sampling is in float32, and multiplies parameters with each other.
-        sampled = name.startswith(("network/", "weights/", "slopes/"))
-        most = _LARGEST_PARAMETER if sampled else np.finfo(float).max
-        if array.dtype not in (np.float32, np.float64):
-            raise ValueError(f"{name!r} holds something other than floats")
-        if not -most <= float(array.min(initial=0)) <= float(array.max(initial=0)) <= most:
-            raise ValueError(f"{name!r} holds a number that is too large, or is none")
+        check_array(name, array)
     return arrays
-
-
-def _check_record(record: PrivacyRecord, released: Sequence[Array]) -> None:
-    """A record cannot be proved true, but one that contradicts itself is never shown."""
-    if [sums.shape for sums in released] != [(release.size,) for release in record.releases]:
-        raise ValueError("its released sums are not those of its privacy record")
-    if (record.epsilon, record.delta, record.rho) == (None, None, None):
-        return
-    budget = Budget.model_validate(record.model_dump(include={"epsilon", "delta", "rho"}))
-    charges = [release.rho or 0 for release in record.releases]
-    if min(charges, default=1) <= 0 or sum(charges) > budget.rho * (1 + 1e-9):
-        raise ValueError("its releases cost more than its epsilon")
 
 
 def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
@@ -178,9 +159,10 @@ def _restore(description: _Description, arrays: Mapping[str, Array]) -> Model:
         for module, shape in description.decoders.items()
     }
     network = Network.restore(description.network, parameters)
+    check_scores(network)
     generator = Generator(questions, network, decoders, listed("cuts", len(questions)))
     released = tuple(listed("released", len(description.privacy.releases)))
-    _check_record(description.privacy, released)
+    check_record(description.privacy, released)
     study, course, expression = description.study, None, None
     if study.time is not None or (study.cells and study.cells.unit == "patient"):
         course = Course(generator, *(arrays[f"course/{name}"] for name in Course.ARRAYS))
