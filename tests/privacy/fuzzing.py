@@ -4,7 +4,7 @@
 
 Each input must be used or plainly refused. The process caps its own memory, and each input's CPU
 time, so that a crash, a hang or a flood all end it with a fault. It prints what it is trying to
-standard error, and the counts to standard output.
+standard error, and the counts to standard output. The seed fixes the inputs, but for keys and ids.
 """
 
 import base64
@@ -19,10 +19,11 @@ import sys
 import tempfile
 import zipfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import safetensors.numpy
@@ -34,7 +35,8 @@ from row_cases import row_case
 
 import fedvambn
 from fedvambn.auditing.attacks import record
-from fedvambn.federation import federate, fit_locally
+from fedvambn.federation import federate
+from fedvambn_client.privacy import door
 from fedvambn_server.protocol.exchange import PlanRefused
 from fedvambn_server.protocol.rounds import Rounds, agree
 from fedvambn_shared.deployment.cards import CoordinatorCard, Proposal
@@ -45,6 +47,7 @@ from fedvambn_shared.layout import layout_of
 from fedvambn_shared.privacy.messages import Action, Refusal
 from fedvambn_shared.privacy.plan import public_identity
 
+KEPT = Path(__file__).parents[1] / "formats" / "0.1.0"
 SECONDS = 10
 BYTES = 3 * 2**29  # on top of what the libraries take
 
@@ -150,6 +153,18 @@ def zipped(description, arrays, extra=0):
     return packed.getvalue()
 
 
+@contextmanager
+def seeded_fits():
+    """A fit's requests follow from its plan's id and its noise, which the product never seeds."""
+    generator, rng = np.random.default_rng, np.random.default_rng(0)
+    with (
+        mock.patch("secrets.token_hex", lambda size: rng.bytes(size).hex()),
+        mock.patch.object(door, "draw_noise", lambda n, s: rng.normal(0, s, n).astype(np.int64)),
+        mock.patch.object(np.random, "default_rng", lambda seed=0: generator(seed)),
+    ):
+        yield
+
+
 class Targets:
     """Each method yields pairs: an attempt, and whether it must be refused."""
 
@@ -162,7 +177,8 @@ class Targets:
         return federate(self.study, {"a": self.cohort[:20]}, BUDGET)
 
     def requests(self):
-        fits = [(record(self.cohort, BUDGET), self.cohort), row_case("time"), row_case("cells")]
+        with seeded_fits():
+            fits = [(record(self.cohort, BUDGET), self.cohort), row_case("time"), row_case("cells")]
         kinds = {r.statistic.kind: (r, cohort) for asked, cohort, *_ in fits for r in asked}
         for _ in self.cases:
             request, cohort = self.rng.choice(list(kinds.values()))
@@ -260,11 +276,10 @@ class Targets:
             yield attempt(flood.encode()), True
 
     def models(self):
-        for key in "time", "cells":
-            yield from self._models_of(row_case(key)[1], floods=False)
-        yield from self._models_of(self.cohort, floods=True)
+        for kind in "time", "cells", "visits":
+            yield from self._models_like(KEPT / f"{kind}.vambn", floods=kind == "visits")
 
-    def _models_of(self, cohort, floods):
+    def _models_like(self, path, floods):
         def use():
             model = fedvambn.load(self.file)
             json.dumps(model.inspect(), allow_nan=False), model.promise(), model.sample(20, seed=1)
@@ -273,10 +288,8 @@ class Targets:
             self.file.write_bytes(content)
             return use
 
-        fitted = fit_locally(cohort.study, {"a": cohort}, 1, 1e-5, lambda *_: None)
-        fedvambn.Model(fitted).save(self.file)
-        whole, rng = self.file.read_bytes(), self.rng
-        with zipfile.ZipFile(self.file) as archive:
+        whole, rng = path.read_bytes(), self.rng
+        with zipfile.ZipFile(path) as archive:
             description, packed = archive.read("model.json"), archive.read("arrays.safetensors")
         arrays = dict(sorted(safetensors.numpy.load(packed).items()))
         for _ in self.cases[::2]:
