@@ -1,5 +1,7 @@
 """The posterior, against SciPy and against sifting a large sample of the generator's own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.inference import intervals, transfer
 from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.inference.posterior import Posterior, condition
+from fedvambn_shared.network import GaussianNode, Network
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -73,3 +76,40 @@ def test_a_patient_of_whom_nothing_is_known_gets_the_marginals(clinic, crowd):
     assert posterior.probabilities(clinic.study.position("blood"))[0] == pytest.approx(
         shares, abs=0.03
     )
+
+
+def with_edges_only_within_modules(generator):
+    """The edges from the arm stay, so the parts depend on each other where it is unknown."""
+    questions, nodes = generator.questions, []
+    for node in generator.network.nodes:
+        if isinstance(node, GaussianNode):
+            module = questions.field_of(node.name).module
+            kept = {p: questions.field_of(p).module == module for p in node.gaussian_parents}
+            columns = np.array([kept[p] for p in kept for _ in questions.of_node[p]], bool)
+            parents = tuple(parent for parent in kept if kept[parent])
+            node = replace(node, gaussian_parents=parents, slopes=node.slopes[:, columns])
+        nodes.append(node)
+    return replace(generator, network=Network(tuple(nodes)))
+
+
+@pytest.mark.parametrize("known", [{}, {"age": 70, "x_V1": 1.5, "blood": 1}, {"drug": 1, "arm": 0}])
+def test_independent_parts_give_what_the_whole_gives(clinic, monkeypatch, known):
+    """The draws' bounds are over six standard errors: correct code fails once in a million."""
+    found = []
+    for least in 10**6, 1:
+        monkeypatch.setattr("fedvambn_shared.inference.latent._LEAST_PART", least)
+        generator = with_edges_only_within_modules(clinic.fitted.generator)
+        found += [each for _, each in condition(generator, patients(clinic.study, 1, **known))]
+    whole, split = found
+    assert len(whole.latent.parts) == 1 < len(split.latent.parts)
+    questions = range(len(whole.latent.questions))
+    for fact in (
+        lambda posterior: posterior.log_probability,
+        lambda posterior: posterior.variances(questions),
+        *(Posterior.means, Posterior.codes, Posterior.surprise),
+    ):
+        np.testing.assert_allclose(fact(split), fact(whole), atol=0.02)
+    rng = np.random.default_rng(0)
+    drawn, wanted = (posterior.scores(rng, 20_000)[:, 0] for posterior in (split, whole))
+    np.testing.assert_allclose(drawn.mean(1), wanted.mean(1), atol=0.07)
+    np.testing.assert_allclose(np.cov(drawn), np.cov(wanted), atol=0.1)

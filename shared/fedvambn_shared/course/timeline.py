@@ -11,7 +11,7 @@ from fedvambn_shared.course.process import Course, Positions
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.inference.guesses import Distribution
 from fedvambn_shared.inference.intervals import moments
-from fedvambn_shared.inference.latent import MOST_QUESTIONS, REACH, Latent
+from fedvambn_shared.inference.latent import MOST_QUESTIONS, REACH, Latent, Part
 from fedvambn_shared.inference.posterior import Posterior
 from fedvambn_shared.inference.transfer import UNUSUAL
 from fedvambn_shared.likelihoods import MISSING, Reals
@@ -64,6 +64,7 @@ class Unrolled(Latent):
         self.covariance[later, later] += over_time.swapaxes(1, 2).reshape(
             len(days) * len(moving), -1
         )
+        self.parts = [Part.of(self.covariance, np.arange(len(self.sources)))]
 
     def wander(self, n: int, rng: np.random.Generator) -> Reals:
         values, vectors = np.linalg.eigh(self.covariance)

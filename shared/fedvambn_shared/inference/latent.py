@@ -6,9 +6,12 @@ place in its node, plus independent noise for what that leaves out; both come fr
 
 import itertools
 from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtr
 
 from fedvambn_shared.errors import FedvambnError
@@ -23,6 +26,18 @@ MOST_QUESTIONS = 12_000  # their covariance is held whole
 _SAMPLE = 6000
 _KNOTS = (ndtr(np.linspace(-2.7, 2.7, 19)) * _SAMPLE).astype(int)
 _LEAST_WIDTH = 1e-6
+_LEAST_PART = 64  # questions; smaller parts are quicker together
+
+
+class Part(NamedTuple):
+    own: NDArray[np.intp]  # its questions, rising
+    covariance: Reals
+    single: NDArray[np.float32]  # the same, in which factoring it takes half as long
+
+    @classmethod
+    def of(cls, whole: Reals, own: NDArray[np.intp]) -> Self:
+        covariance = whole if len(own) == len(whole) else whole[np.ix_(own, own)]
+        return cls(own, covariance, covariance.astype(np.float32))
 
 
 class Latent:
@@ -89,9 +104,19 @@ class Latent:
         return covariance
 
     @cached_property
-    def single(self) -> NDArray[np.float32]:
-        """`covariance` in single precision, in which factoring it takes half as long."""
-        return self.covariance.astype(np.float32)
+    def parts(self) -> list[Part]:
+        """They are independent, given the arms. Few patients leave a wide model with many."""
+        links = sparse.lil_array((len(self.questions),) * 2, dtype=np.int8)
+        for node in self.nodes:
+            own = self.questions.of_node[node.name]
+            links[own[0], own + self.inputs(node)] = 1
+        labels = connected_components(links, directed=False)[1]
+        groups: list[list[int]] = [[]]
+        for label in np.argsort(np.bincount(labels), kind="stable"):
+            if len(groups[-1]) >= _LEAST_PART:
+                groups.append([])
+            groups[-1] += np.flatnonzero(labels == label).tolist()
+        return [Part.of(self.covariance, np.sort(group)) for group in groups]
 
     def wander(self, n: int, rng: np.random.Generator) -> Reals:
         """Questions by patients: draws with mean zero and `covariance`."""

@@ -1,11 +1,10 @@
 """The one routine that conditions a model on what is known of patients.
 
-To know a cell is to know that some normal scores lie in intervals. `propagation` turns those into
-noisy readings, after which all is Gaussian. Draws start from there, and Gibbs sweeps give them the
-intervals' own shape.
+To know a cell is to know that some normal scores lie in intervals. `boxes` deals with those, for
+each of the model's independent parts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -15,17 +14,15 @@ from threadpoolctl import threadpool_limits
 
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.generation.generator import Generator
-from fedvambn_shared.inference.intervals import FAR, quantile
+from fedvambn_shared.inference.boxes import Boxes
+from fedvambn_shared.inference.intervals import FAR
 from fedvambn_shared.inference.latent import REACH, Latent, latent_of
-from fedvambn_shared.inference.propagation import Propagation, whitener
 from fedvambn_shared.likelihoods import MISSING, Cells, Reals
 
 Positions = NDArray[np.intp]
 
 CHUNK_VALUES = 32_000_000  # in the factors of all cases, were every question known
 MOST_CASES = 2000  # in a chunk
-GIBBS_SWEEPS = 4
-_BLOCK = 12
 _DRAWS_AT_ONCE = 25
 
 
@@ -43,10 +40,10 @@ def condition(
     have been measured, as they were for the patients from whom the model learned them.
     """
     latent = latent_of(generator)
-    fields, size = latent.layout.fields, len(latent.questions)
+    fields, size = latent.layout.fields, sum(part.covariance.size for part in latent.parts)
     arms = [field.columns[0] for field in fields if field.discrete]
     ways = len(latent.chances) if np.isnan(cohort.values[:, arms]).any() else 1
-    step = max(min(CHUNK_VALUES // size**2, MOST_CASES) // ways, 1)
+    step = max(min(CHUNK_VALUES // size, MOST_CASES) // ways, 1)
     # NumPy and SciPy take turns here, and each one's idle threads would hold up the other's.
     with threadpool_limits(1):
         for start in range(0, len(cohort), step):
@@ -84,16 +81,15 @@ class Posterior:
         box, self._arms = np.nonzero(fits.all(2))
         self._owners = owners[box]
         self._firsts = np.flatnonzero(np.diff(self._owners, prepend=-1))
-        # The bounded questions come first, and the others pad the cases to one length.
-        known = ((low > -FAR) | (high < FAR))[box] & ~arm
-        self._asked = np.argsort(~known, axis=1, kind="stable")[:, : max(known.sum(1).max(), 1)]
-        self._known = np.take_along_axis(known, self._asked, 1)
-        centre = latent.means[self._arms[:, None], self._asked]
-        self._low = np.where(self._known, low[box[:, None], self._asked] - centre, -FAR)
-        self._high = np.where(self._known, high[box[:, None], self._asked] - centre, FAR)
-        self._settled = Propagation(latent.single, self._asked, self._known, self._low, self._high)
+        known, centre = ((low > -FAR) | (high < FAR))[box] & ~arm, latent.means[self._arms]
+        low, high = low[box] - centre, high[box] - centre
+        self._boxes = [
+            Boxes(part, low[:, part.own], high[:, part.own], known[:, part.own])
+            for part in latent.parts
+        ]
 
-        fit = self._settled.log_probability() + np.log(latent.chances[self._arms] + 1e-300)
+        fit = np.log(latent.chances[self._arms] + 1e-300)
+        fit += sum(boxes.log_probability() for boxes in self._boxes)
         #: For each patient, the log of the probability of what is known.
         self.log_probability: Reals = np.logaddexp.reduceat(fit, self._firsts)
         self._weights = np.exp(fit - self.log_probability[self._owners])
@@ -119,7 +115,7 @@ class Posterior:
 
     def codes(self) -> Reals:
         """Patients by questions: the means of the network's nodes, free of the decoders' noise."""
-        return self._mixed(self._means - self._scattered(self._settled.pull) * self.latent.blur**2)
+        return self._mixed(self._means - self._joined(Boxes.pull) * self.latent.blur**2)
 
     def probabilities(self, column: int, among: NDArray[np.bool_] | None = None) -> Reals:
         """Patients by cells, for one of the study's columns. Meant for patients who lack it."""
@@ -134,22 +130,15 @@ class Posterior:
 
     def surprise(self) -> tuple[Reals, Reals]:
         """The squared distance of what is known from the model's centre, and its usual value."""
-        settled = self._settled
-        distance = settled.pull * (settled.readings - settled.noise * settled.pull)
-        usual = self._known * (1 - settled.noise * settled.weight)
-        return self._mixed(distance).sum(1), self._mixed(usual).sum(1)
+        distance, usual = self._mixed(np.sum([b.surprise() for b in self._boxes], axis=0)).T
+        return distance, usual
 
     def scores(self, rng: np.random.Generator, draws: int = 1) -> Reals:
         """Questions by patients by independent draws."""
         latent, cases = self.latent, len(self._arms)
         free = latent.wander(cases * draws, rng).reshape(-1, cases, draws)
-        bounded = self._asked, np.arange(cases)[:, None]
-        start = free[bounded] * self._known[..., None]
-        noise = self._settled.noise[..., None]
-        blurred = start + np.sqrt(noise) * rng.standard_normal(start.shape)
-        gap = self._settled.readings[..., None] - blurred
-        moved = self._moved(self._settled.solve(gap))[bounded] * self._known[..., None]
-        free += self._moved(self._precision @ (self._gibbs(start + moved, rng) - start))
+        for part, boxes in zip(latent.parts, self._boxes, strict=True):
+            free[part.own] += boxes.moves(free[part.own], rng)
         free += latent.means[self._arms].T[..., None]
         chosen = self._choose(rng, draws)
         return np.asarray(free[:, chosen, np.arange(draws)])
@@ -159,11 +148,6 @@ class Posterior:
         for done in range(0, draws, _DRAWS_AT_ONCE):
             yield from np.moveaxis(self.scores(rng, min(_DRAWS_AT_ONCE, draws - done)), 2, 0)
 
-    def _moved(self, pull: Reals) -> Reals:
-        """Questions by cases by draws: how far a pull on the bounded scores moves all."""
-        used, whole = np.unique(self._asked), self._scattered(pull).swapaxes(0, 1)
-        return np.tensordot(self.latent.covariance[used], whole[used], (0, 0))
-
     def _choose(self, rng: np.random.Generator, draws: int) -> Positions:
         """Patients by draws: a case of each, by its weight."""
         points = np.arange(len(self))[:, None] + rng.random((len(self), draws))
@@ -171,49 +155,19 @@ class Posterior:
         chosen = np.searchsorted(np.cumsum(self._weights), points)
         return np.asarray(chosen.clip(self._firsts[:, None], lasts[:, None]))
 
-    def _gibbs(self, scores: Reals, rng: np.random.Generator) -> Reals:
-        """Cases by bounded questions by draws."""
-        low, high = self._low[..., None], self._high[..., None]
-        scores, precision = scores.clip(low, high), self._precision
-        spreads = np.einsum("cii->ci", precision)[..., None] ** -0.5
-        # A narrow interval leaves a score nowhere to go.
-        wide = np.flatnonzero(((high - low > 0.05 * spreads)[..., 0] & self._known).any(0))
-        # One product serves a block of scores, and is then mended for those that have moved.
-        for block in np.split(wide, range(_BLOCK, len(wide), _BLOCK)) * GIBBS_SWEEPS:
-            rows = precision[:, block]
-            pushes, within = rows @ scores, rows[:, :, block]
-            moves = np.zeros_like(pushes)
-            for turn, at in enumerate(block):
-                push = pushes[:, turn] + (within[:, turn, None, :turn] @ moves[:, :turn])[:, 0]
-                spread = spreads[:, at]
-                centre = scores[:, at] - push * spread**2
-                ends = (low[:, at] - centre) / spread, (high[:, at] - centre) / spread
-                drawn = centre + spread * quantile(*ends, rng.random(centre.shape))
-                moves[:, turn], scores[:, at] = drawn - scores[:, at], drawn
-        return np.asarray(scores)
-
-    @cached_property
-    def _precision(self) -> Reals:
-        """Of each case's bounded scores, before their bounds."""
-        precision = np.tile(np.eye(self._asked.shape[1]), (len(self._asked), 1, 1))
-        for own, asked, count in zip(precision, self._asked, self._known.sum(1), strict=True):
-            whiten = whitener(self.latent.covariance, asked[:count], 1e-10)
-            own[:count, :count] = whiten.T @ whiten
-        return precision
-
     @cached_property
     def _means(self) -> Reals:
-        moved = self._scattered(self._settled.pull) @ self.latent.covariance
-        return np.asarray(self.latent.means[self._arms] + moved)
+        return np.asarray(self.latent.means[self._arms] + self._joined(Boxes.means))
 
     @cached_property
     def _variances(self) -> Reals:
-        return self._settled.variances()
+        return self._joined(Boxes.variances)
 
-    def _scattered(self, values: Reals) -> Reals:
-        """From the bounded questions to all, along the second axis."""
-        whole = np.zeros((len(values), len(self.latent.questions), *values.shape[2:]))
-        whole[np.nonzero(self._known)[0], self._asked[self._known]] = values[self._known]
+    def _joined(self, of: Callable[[Boxes], Reals]) -> Reals:
+        """Cases by all questions."""
+        whole = np.empty((len(self._arms), len(self.latent.questions)))
+        for part, boxes in zip(self.latent.parts, self._boxes, strict=True):
+            whole[:, part.own] = of(boxes)
         return whole
 
     def _mixed(self, values: Reals) -> Reals:
