@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 from fedvambn_shared.cohort import Cohort
 from fedvambn_shared.files import atomic_path
 from fedvambn_shared.study import Study, Variable
+
+# After a sign, only what can call a function or a program: "++" and "-ve" are ordinary levels.
+_FORMULA = re.compile(r"\s*(=[^<>]|[-+@]([^a-z]*[a-z].*\(|.*[|!]))", re.IGNORECASE | re.DOTALL)
 
 
 def places(study: Study) -> dict[str, NDArray[np.intp]]:
@@ -113,9 +117,14 @@ def write_csv(
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         for number, table in enumerate(tables):
             if number == 0:
-                writer.writerow(table.columns)
+                writer.writerow(inert(str(name)) for name in table.columns)
             columns = [_texts(table[name], decimals.get(name, 0)) for name in table.columns]
             writer.writerows(zip(*columns, strict=True))
+
+
+def inert(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run. A model may come from anyone."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _text_file(raw: BinaryIO, path: Path) -> TextIO:
@@ -131,7 +140,7 @@ def _texts(column: pd.Series, decimals: int) -> list[str]:
     texts = [
         f"{value:.{decimals}f}"
         if isinstance(value, float) and round(value, decimals) == value
-        else str(value)
+        else inert(str(value))
         for value in distinct.tolist()
     ]
     return list(np.array([*texts, ""], object)[codes])

@@ -350,6 +350,20 @@ def test_a_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
     assert [cell.value for cell in numbers[1:]] == list(range(6))
 
 
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+@pytest.mark.parametrize("name", ["=x", "-f(x)"])
+def test_a_text_file_holds_no_formula_and_reads_back(tmp_path, ending, name):
+    run = ["=1+1", '=HYPERLINK("x")', "@SUM(A1)", "-2+3+cmd|'/C x'!A0", "+abs (1)"]
+    plain = ["+", "++", "-", "-ve", "-1", "+ (mild)", "=>65", ">=65", "a=f(b)"]
+    variables = {name: {"type": "categorical", "levels": run + plain}}
+    modules = {"m": {"role": "baseline", "variables": variables}}
+    study, path = {"name": "t", "patient": "id", "modules": modules}, tmp_path / f"out.{ending}"
+    fedvambn.check(study, pd.DataFrame({"id": range(14), name: run + plain})).save(path)
+    written = pd.read_csv(path, sep="," if ending == "csv" else "\t")
+    assert written[f"'{name}"].tolist() == [f"'{text}" for text in run] + plain
+    assert fedvambn.check(study, path).table[name].tolist() == run + plain
+
+
 def example(name, data):
     if "FEDVAMBN_DATA" not in os.environ:
         pytest.skip("FEDVAMBN_DATA is not set")

@@ -36,10 +36,13 @@ _PLAIN = {
     ",": str.maketrans(",", ".", ". '\u2019"),
 }
 _INVISIBLE = str.maketrans("\u2212", "-", "\u200b\u200e\u200f\ufeff")
+_KEPT_AS_TEXT = ("'=", "'+", "'-", "'@", "' ")  # as `table.inert` writes a formula
 
 
 def folded(text: str) -> str:
     """The text without differences of case, spacing or Unicode form."""
+    if text.startswith(_KEPT_AS_TEXT):
+        text = text[1:]
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
     return " ".join(text.rstrip("\0").casefold().split())  # fixed-width exports pad with NUL
