@@ -7,6 +7,7 @@ from scipy.stats import ttest_ind
 
 from fedvambn import FedvambnError
 from fedvambn_shared.inference import scenarios
+from fedvambn_shared.inference.latent import latent_of
 from fedvambn_shared.study import parse_study
 from fedvambn_shared.table import to_table
 
@@ -51,6 +52,14 @@ def test_a_shift_leaves_its_module_and_moves_its_descendants(clinic):
     assert older[["blood", "arm"]].equals(plain[["blood", "arm"]])
     assert (older["x@V0"] - plain["x@V0"]).mean() == pytest.approx(0.5, abs=0.1)
     assert any("age was not randomised" in note for note in notes)
+
+
+def test_a_level_that_nobody_has_confounds_nothing(clinic):
+    """In 50 fits, its score's largest correlation was 0.002 on average and 0.01 at most."""
+    latent = latent_of(clinic.fitted.generator)
+    field = latent.layout.column_fields[clinic.study.position("blood")]
+    rarest = latent.questions.of_field[field][0]
+    assert np.abs(np.delete(latent.covariance[rarest], rarest)).max() < 0.06
 
 
 def test_a_set_value_blocks_the_path_through_it(clinic):

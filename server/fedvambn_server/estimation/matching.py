@@ -18,6 +18,7 @@ from fedvambn_shared.network import Array
 
 # Settles what the moments leave open. It levels off, so that one answer can dictate another.
 RIDGE = 0.1
+FEW_PATIENTS = 4  # with an answer; at 15, small studies lose real correlations
 MOST_STEPS = 100
 
 
@@ -64,8 +65,8 @@ def match(links: Links, correlations: Correlations, virtual: Virtual, pins: Pins
     if pins is not None:
         for near, far in ((pins.left, pins.right), (pins.right, pins.left)):
             stiffness += ((near @ reach) ** 2).T * pins.weight @ (far @ links.covariance) ** 2
-    own = spread[free[0]] ** 2
-    unit = 1 / np.sqrt(stiffness[free] + RIDGE / (own + links.slopes[free] ** 2))
+    own, ridge = spread[free[0]] ** 2, _ridges(correlations)[free]
+    unit = 1 / np.sqrt(stiffness[free] + ridge / (own + links.slopes[free] ** 2))
 
     def slopes_of(x: Reals) -> Reals:
         slopes = np.zeros_like(both)
@@ -87,12 +88,26 @@ def match(links: Links, correlations: Correlations, virtual: Virtual, pins: Pins
             total, push = total + pins.weight @ off**2 / 2, push + half + half.T
         push = push * sizes - np.diag((push * covariance).sum(1) / np.diag(raw))
         slopes = x * unit
-        gradient = 2 * (reach.T @ push @ raw)[free] + RIDGE * slopes / (own + slopes**2)
-        return total + RIDGE * np.log1p(slopes**2 / own).sum() / 2, gradient * unit
+        gradient = 2 * (reach.T @ push @ raw)[free] + ridge * slopes / (own + slopes**2)
+        return total + ridge @ np.log1p(slopes**2 / own) / 2, gradient * unit
 
     options = {"maxiter": steps_for(len(both)), "ftol": 1e-6, "maxcor": 8}
     found = minimize(loss, links.slopes[free] / unit, jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
     return Links.of(graph, slopes_of(found.x), spread)
+
+
+def _ridges(correlations: Correlations) -> Reals:
+    """For each pair of questions. They are stiff where nearly all patients give one answer.
+
+    The moments say next to nothing of such a question's score, as for a level that nobody has.
+    Left loose, it follows their errors, and then confounds what an intervention does.
+    """
+    terms = correlations.terms
+    questions = terms.ranks.questions
+    others = np.array([1 - q.shares(questions.ranking[q.field]).max() for q in questions])
+    patients = correlations.patients * terms.both.diagonal() * others
+    ridges = RIDGE * (1 + (FEW_PATIENTS / patients.clip(0.5)) ** 4)
+    return np.asarray(np.maximum.outer(ridges, ridges))
 
 
 def _curve(orders: Array, covariance: Array) -> tuple[Array, Array]:
