@@ -21,6 +21,7 @@ SIZES = {
     "small": ((500, 5, 15, 3, 3), 3),
     "large": ((10_000, 8, 40, 4, 3), 1),
     "wide": ((362, 30, 266, 11, 3), 8),
+    "wide-and-linked": ((1500, 30, 266, 11, 3), 8),
 }
 
 
@@ -147,7 +148,7 @@ def time_commands(folder, sizes, epsilon, only):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["small", "large", "wide"])
     parser.add_argument("--only", nargs="+", help="these commands, after fit")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
