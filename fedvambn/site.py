@@ -19,7 +19,6 @@ from fedvambn_shared.deployment.documents import is_running, write_file
 from fedvambn_shared.errors import FedvambnError
 from fedvambn_shared.privacy.accounting import CLIP_STEPS, epsilon_for
 from fedvambn_shared.privacy.plan import Budget
-from fedvambn_shared.table import inert
 
 _LEDGER_COLUMNS = [
     *("time", "plan", "study", "round", "stage", "kind", "rho", "clip", "size", "sigma"),
@@ -149,7 +148,9 @@ def _write_ledger(table: pd.DataFrame, out: Path) -> None:
         with out.open("rb") as file:
             if file.read(len(header)) != header:
                 raise FedvambnError(f"{out} is not a ledger, and would be lost. Name another file.")
-    names = table["study"].map(inert)  # the coordinator chose them
+    # The coordinator chose the study's name, and a spreadsheet would run it as a formula. No
+    # program matches these names, so the rule can be stricter than that of `table.inert`.
+    names = [name if name[:1].isalnum() else f"'{name}" for name in table["study"]]
     write_file(out, table.assign(study=names).to_csv(index=False).encode())
 
 

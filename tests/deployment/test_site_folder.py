@@ -157,12 +157,13 @@ def test_one_name_or_key_cannot_count_twice(bed, a, tmp_path):
         site.init(a, name="a", cohort="x", cap=1, data="x.csv", coordinator=card)
 
 
-def test_a_studys_name_stays_text_in_the_export(bed, a, small_trial, tmp_path):
-    plan = bed.propose(small_trial.study.model_copy(update={"name": "=1+1"}), epsilon=1)
+@pytest.mark.parametrize("name", ["=1+1", "+1+1"])
+def test_a_studys_name_stays_text_in_the_export(bed, a, small_trial, tmp_path, name):
+    plan = bed.propose(small_trial.study.model_copy(update={"name": name}), epsilon=1)
     command("site", "approve", plan, "--dir", a, "--yes")
     charge(a, Proposal.read(plan).terms, 1)
     command("site", "ledger", "--dir", a, "--out", tmp_path / "ledger.csv")
-    assert ",'=1+1," in (tmp_path / "ledger.csv").read_text()
+    assert f",'{name}," in (tmp_path / "ledger.csv").read_text()
 
 
 def test_a_resumed_run_that_would_ask_something_else_stops(tmp_path):
